@@ -1,0 +1,38 @@
+"""Atomic writes and content digests."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path` and rename, so that a reader sees the whole file or none of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def content_key(content: bytes) -> int:
+    """A 64-bit name for some bytes."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "big")
+
+
+def fingerprint(*parts: object) -> str:
+    """Sixteen hex digits that name a mix of bytes and JSON values."""
+    named = [content_key(part) if isinstance(part, bytes) else part for part in parts]
+    return f"{content_key(json.dumps(named, sort_keys=True).encode()):016x}"
