@@ -1,0 +1,1 @@
+"""Reading data sets, caption corpora and users' tables. Nothing here imports torch."""

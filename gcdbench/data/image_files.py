@@ -1,0 +1,116 @@
+"""Images kept as files: decoding them, and finding the ones that cannot be read."""
+
+import io
+import os
+import warnings
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from gcdbench.console import notice
+from gcdbench.data.dataset import Images
+from gcdbench.errors import GcdbenchError, listing
+from gcdbench.files import content_key
+from gcdbench.row_cache import Positions, RowCache
+
+UNREADABLE = 0  # The content key of a file that does not decode.
+MOST_ELONGATED = 100  # Beyond this, resizing the shorter side would make the other enormous.
+DRAFT_SIZE = (512, 512)  # Twice what any transform resizes to, so nothing visible is lost.
+
+
+class FileImages(Images):
+    """Benchmarks decode as the official code does. `own_photos` are also turned upright."""
+
+    def __init__(self, paths: Sequence[str], *, own_photos: bool = False) -> None:
+        self.paths, self.own_photos = paths, own_photos
+
+    def load(self, index: int) -> Image.Image:
+        with Image.open(self.paths[index]) as image:
+            if not self.own_photos:
+                return _eight_bit(image).convert("RGB")
+            image.draft("RGB", DRAFT_SIZE)
+            upright = _eight_bit(ImageOps.exif_transpose(image))
+        if upright.has_transparency_data:
+            paper = Image.new("RGBA", upright.size, "white")
+            upright = Image.alpha_composite(paper, upright.convert("RGBA"))
+        return upright.convert("RGB")
+
+    @cached_property
+    def file_keys(self) -> NDArray[np.uint64]:
+        """The content key of each file. A file is read again only when it has changed on disk."""
+
+        def inspect(positions: Positions) -> NDArray[np.uint64]:
+            with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor() as pool:
+                groups = np.array_split(positions, 64)
+                keys = pool.map(lambda group: [_inspect(self.paths[at]) for at in group], groups)
+                return np.array([[key] for group in keys for key in group], np.uint64)
+
+        stamps = np.array([file_stamp(path) for path in self.paths], np.uint64)
+        digests = RowCache("digests", "images", (1,), np.uint64)
+        return digests.fetch(stamps, inspect, piece_rows=4096, description="Checking images")[:, 0]
+
+    def content_keys(self) -> NDArray[np.uint64]:
+        if broken := list(compress(self.paths, self.file_keys == UNREADABLE)):
+            raise GcdbenchError(
+                f"{len(broken):,} of {len(self.paths):,} images are missing or cannot be read. "
+                f"Skipping them would change the split, so restore them first:{listing(broken)}"
+            )
+        # The same file decodes differently under the two rules, so it gets two keys.
+        return ~self.file_keys if self.own_photos else self.file_keys
+
+
+def readable_photos(paths: Sequence[str]) -> tuple[FileImages, NDArray[np.bool_]]:
+    """A user's photos without the unreadable ones, which are listed; and which were kept."""
+    keys = FileImages(paths).file_keys
+    kept = keys != UNREADABLE
+    if not kept.all():
+        skipped = list(compress(paths, ~kept))
+        notice(f"Skipping {len(skipped):,} files that are not readable images:{listing(skipped)}")
+    photos = FileImages(list(compress(paths, kept)), own_photos=True)
+    photos.file_keys = keys[kept]
+    return photos, kept
+
+
+def file_stamp(path: str | Path) -> int:
+    """A key that changes whenever the file at `path` does."""
+    try:
+        status = os.stat(path)
+        state = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    except OSError:
+        state = None
+    return content_key(repr((os.path.abspath(path), state)).encode())
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deeper grey images to white."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.nan_to_num(np.asarray(image, np.float32))
+    white = max(values.max(), 1.0 if image.mode == "F" else 65535.0)
+    return Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
+
+
+def _inspect(path: str) -> int:
+    try:
+        content = Path(path).read_bytes()
+        with Image.open(io.BytesIO(content)) as image:
+            if image.width * image.height > (Image.MAX_IMAGE_PIXELS or np.inf):
+                raise Image.DecompressionBombError(f"It has {image.width * image.height:,} pixels.")
+            if max(image.size) > MOST_ELONGATED * min(image.size):
+                return UNREADABLE
+            image.draft("RGB", (1, 1))
+            image.load()
+    except Image.DecompressionBombError as error:
+        raise GcdbenchError(
+            f"{path} is past Pillow's limit of {Image.MAX_IMAGE_PIXELS:,} pixels. {error} "
+            "Scale it down or move it away."
+        ) from error
+    except (OSError, SyntaxError, ValueError, EOFError):
+        return UNREADABLE
+    return content_key(content)

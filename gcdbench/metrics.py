@@ -1,0 +1,118 @@
+"""The evaluator: Hungarian-matched ALL, OLD and NEW accuracy, and its variants."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+
+from gcdbench.results import Accuracy, Confusion, Metrics
+from gcdbench.splits import Split
+
+Ids = NDArray[np.int64]
+LARGEST_SQUARE = 3000
+SEPARATION_SAMPLE = 5000
+
+
+def count_table(clusters: Ids, labels: Ids) -> Ids:
+    """table[c, y] counts the images of class y in cluster c.
+
+    It is square, as in the official code, because that decides between equally good matchings.
+    """
+    rows, columns = int(clusters.max(initial=0)) + 1, int(labels.max(initial=0)) + 1
+    if max(rows, columns) <= LARGEST_SQUARE:
+        rows = columns = max(rows, columns)
+    return np.bincount(clusters * columns + labels, minlength=rows * columns).reshape(rows, columns)
+
+
+def match(clusters: Ids, labels: Ids) -> Ids:
+    """Each image's class under the best one-to-one map from clusters to classes, or -1."""
+    table = count_table(clusters, labels)
+    rows, columns = linear_sum_assignment(table.max() - table)
+    class_of_cluster = np.full(len(table), -1)
+    class_of_cluster[rows] = columns
+    return class_of_cluster[clusters]
+
+
+def matched_accuracy(clusters: Ids, labels: Ids) -> float:
+    """The share of images in the cluster that is matched with their class."""
+    return float(np.mean(match(clusters, labels) == labels))
+
+
+def accuracy(clusters: Ids, split: Split) -> Accuracy:
+    """The standard metric: one matching over all of U. `clusters` follows `split.unlabelled`."""
+    targets = split.targets[~split.labelled_mask]
+    return _by_group(match(clusters, targets) == targets, targets < split.num_known)
+
+
+def evaluate(clusters: Ids, split: Split, features: NDArray[np.float32] | None = None) -> Metrics:
+    """Every metric. `clusters` and `features` follow `split.unlabelled`."""
+    from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
+
+    targets = split.targets[~split.labelled_mask]
+    old = targets < split.num_known
+    matched = match(clusters, targets)
+    hits = matched == targets
+
+    classes = np.unique(targets)
+    recall = np.bincount(targets, hits)[classes] / np.bincount(targets)[classes]
+
+    separate_hits = np.empty_like(hits)
+    for group in (old, ~old):
+        separate_hits[group] = match(clusters[group], targets[group]) == targets[group]
+
+    # A class with labels counts only in the cluster of its own number. The rest are matched.
+    named = np.unique(split.targets[split.labelled_mask])
+    free = ~np.isin(targets, named) & ~np.isin(clusters, named)
+    pinned_hits = np.isin(targets, named) & (clusters == targets)
+    pinned_hits[free] = match(clusters[free], targets[free]) == targets[free]
+
+    as_old = (matched >= 0) & (matched < split.num_known)
+    return Metrics(
+        standard=_by_group(hits, old),
+        balanced=_by_group(recall, classes < split.num_known),
+        two_matchings=_by_group(separate_hits, old),
+        pinned=_by_group(pinned_hits, old),
+        nmi=100 * float(normalized_mutual_info_score(targets, clusters)),
+        ari=100 * float(adjusted_rand_score(targets, clusters)),
+        calinski_harabasz=None if features is None else _separation(features, clusters),
+        confusion=Confusion(
+            old_as_other_old=int((old & as_old & ~hits).sum()),
+            old_as_new=int((old & ~as_old).sum()),
+            new_as_old=int((~old & as_old).sum()),
+            new_as_other_new=int((~old & ~as_old & ~hits).sum()),
+            old_right=int((old & hits).sum()),
+            new_right=int((~old & hits).sum()),
+        ),
+    )
+
+
+def name_known_clusters(clusters: Ids, labels: Ids) -> Ids:
+    """Renumber clusters so that cluster y is the one that holds the labelled images of class y.
+
+    `labels` is -1 where hidden, so this reads nothing that a method could not.
+    """
+    dense = np.unique(clusters, return_inverse=True)[1]
+    visible, classes = labels >= 0, np.unique(labels[labels >= 0])
+    matched = match(dense[visible], labels[visible])
+    numbers = np.full(dense.max() + 1, -1)
+    numbers[dense[visible]] = np.where(np.isin(matched, classes), matched, -1)
+    spare = np.setdiff1d(np.arange(len(numbers) + len(classes)), classes)
+    numbers[numbers < 0] = spare[: (numbers < 0).sum()]
+    return numbers[dense]
+
+
+def _by_group(scores: NDArray[np.floating | np.bool_], old: NDArray[np.bool_]) -> Accuracy:
+    return Accuracy(
+        all=100 * float(scores.mean()),
+        old=100 * float(scores[old].mean()) if old.any() else None,
+        new=100 * float(scores[~old].mean()) if not old.all() else None,
+    )
+
+
+def _separation(features: NDArray[np.float32], clusters: Ids) -> float | None:
+    """The Calinski-Harabasz index on 5,000 images of U, as in the FSGCD paper's Table 1."""
+    from sklearn.metrics import calinski_harabasz_score
+
+    sample = np.random.RandomState(0).permutation(len(clusters))[:SEPARATION_SAMPLE]
+    if not 1 < len(np.unique(clusters[sample])) < len(sample):
+        return None
+    return float(calinski_harabasz_score(features[sample], clusters[sample]))

@@ -1,0 +1,93 @@
+"""Predictions files: the columns `index` and `cluster`, one row for each image of U."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+
+from gcdbench.data.spreadsheets import read_columns, to_csv
+from gcdbench.errors import GcdbenchError
+from gcdbench.files import atomic_write
+from gcdbench.metrics import LARGEST_SQUARE, Ids
+from gcdbench.splits import Split
+
+FILE_NAME = "predictions.csv"
+# Whole numbers as NumPy, pandas and spreadsheets write them: 7, 7.0, 7,00 or 7.000e+00. Three
+# zeros alone may as well mean thousands.
+_WHOLE = re.compile(r"[+-]?\d+(?:[.,](?!000$)0*|(?:\.\d*)?e\+?\d\d?)?", re.IGNORECASE | re.ASCII)
+_ROUNDED_BY_SPREADSHEET = re.compile(r"\d(?:[.,]\d{1,6})?E\+\d\d")
+
+
+def write_predictions(path: Path, clusters: Ids, split: Split) -> None:
+    rows = zip(split.unlabelled.tolist(), clusters.tolist(), strict=True)
+    with atomic_write(path) as file:
+        file.write(to_csv(["index", "cluster"], rows).encode())
+
+
+def _read_file(path: Path) -> dict[int, str]:
+    rows = []
+    for line, (index, cluster) in read_columns(path, ["index"], ["cluster"]):
+        if (number := _whole_number(index)) is None:
+            raise GcdbenchError(f"{path}, line {line}: the index '{index}' is not a whole number.")
+        if not cluster:
+            raise GcdbenchError(f"{path}, line {line}: index {index} has no cluster.")
+        if _ROUNDED_BY_SPREADSHEET.fullmatch(cluster) and int(cluster[-2:]) > 10:
+            raise GcdbenchError(
+                f"{path}, line {line}: a spreadsheet has rounded the cluster id to {cluster}, "
+                "which may have merged clusters. Save that column as text."
+            )
+        rows.append((number, cluster))
+    if repeated := [i for i, count in Counter(index for index, _ in rows).items() if count > 1]:
+        raise GcdbenchError(
+            f"{path} has {len(repeated):,} repeated indices, such as {repeated[0]}."
+        )
+    return dict(rows)
+
+
+def load_clusters(source: str | Path | Mapping[int, object], split: Split) -> Ids:
+    """The cluster of each image of U, as small numbers."""
+    predictions = (
+        _read_file(Path(source).expanduser()) if isinstance(source, str | Path) else dict(source)
+    )
+    wanted = split.unlabelled.tolist()
+    faults = []
+    if missing := set(wanted) - set(predictions):
+        faults.append(f"{len(missing):,} missing (such as index {min(missing)})")
+    if extra := set(predictions) - set(wanted):
+        kind = "labelled" if min(extra) in split.labelled else "not in the split"
+        faults.append(f"{len(extra):,} extra (such as index {min(extra)}, which is {kind})")
+    if faults:
+        raise GcdbenchError(
+            f"Predictions need one row for each of the {len(wanted):,} unlabelled images, but "
+            f"there are {' and '.join(faults)}. `gcdbench split` lists them; check --protocol, "
+            "and --preset if the run used a subsample."
+        )
+    texts = [str(predictions[index]) for index in wanted]
+    return np.array(list(map(_number_clusters(set(texts)).get, texts)), np.int64)
+
+
+def _number_clusters(texts: set[str]) -> dict[str, int]:
+    """Small ids keep their values, and others their order, which settles ties in the matching."""
+    numbers = {text: number for text in texts if (number := _whole_number(text)) is not None}
+    if len(numbers) < len(texts):
+        return {text: rank for rank, text in enumerate(sorted(texts, key=_natural_order))}
+    if all(0 <= number < LARGEST_SQUARE for number in numbers.values()):
+        return numbers
+    # Negative ids mark noise. They go last, so that they do not displace the known classes.
+    ordered = sorted(set(numbers.values()), key=lambda number: (number < 0, number))
+    ranks = {number: rank for rank, number in enumerate(ordered)}
+    return {text: ranks[number] for text, number in numbers.items()}
+
+
+def _natural_order(text: str) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(40), text), text
+
+
+def _whole_number(text: str) -> int | None:
+    if not _WHOLE.fullmatch(text):
+        return None
+    value = Decimal(text.replace(",", "."))
+    return int(value) if value == int(value) else None
