@@ -1,0 +1,1 @@
+"""Pretrained networks: what they see, what is cached and what trains."""

@@ -1,0 +1,106 @@
+"""CLIP's text encoder, run without padding."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from gcdbench.backbones.catalogue import Backbone
+from gcdbench.backbones.network import geometry
+from gcdbench.backbones.weights import weights_digest, weights_path
+from gcdbench.compute import Compute
+from gcdbench.files import content_key, fingerprint
+from gcdbench.matmul import inner, speed_up
+from gcdbench.row_cache import RowCache
+
+CPU_TOKENS_AT_ONCE = 2048
+GPU_TOKENS_AT_ONCE = 32768
+
+
+class TextEncoder:
+    def __init__(self, backbone: Backbone, compute: Compute) -> None:
+        self.backbone, self.compute = backbone, compute
+        self.width = geometry(backbone, 224).feature_width
+
+    def cache(self, captions: Sequence[str]) -> tuple[RowCache, NDArray[np.uint64]]:
+        """The cache entry of one group of captions, and their keys. The group is encoded and
+        stored whole, so a caption's vector never depends on what else was cached."""
+        keys = np.array(
+            [content_key(text.encode(errors="replace")) for text in captions], np.uint64
+        )
+        identity = (
+            self.backbone.text_model,
+            weights_digest(self.backbone),
+            self.compute.device.type,
+            self.compute.precision,
+            fingerprint(keys.tobytes()),
+        )
+        return RowCache("captions", identity, (self.width,), np.float16), keys
+
+    def cached(self, captions: Sequence[str]) -> Tensor:
+        """Unit vectors, rounded to half precision whether or not they came from the cache."""
+        entry, keys = self.cache(captions)
+        vectors = entry.fetch(
+            keys,
+            lambda rows: self.encode([captions[row] for row in rows]).half().cpu().numpy(),
+            piece_rows=len(keys),
+            description="Encoding captions",
+        )
+        return F.normalize(torch.from_numpy(vectors).to(self.compute.device).float(), dim=1)
+
+    @torch.no_grad()
+    def encode(self, captions: Sequence[str]) -> Tensor:
+        """Unit vectors, equal to those of open_clip's `encode_text`.
+
+        The attention mask is causal, so padding never reaches the end-of-text token that is read
+        out. Captions of one length therefore go through together, with no padding at all.
+        """
+        import open_clip
+
+        tokens = open_clip.tokenize(list(captions))
+        rows_of_length = defaultdict(list)
+        for row, last in enumerate(tokens.argmax(1).tolist()):  # End-of-text has the highest id.
+            rows_of_length[last + 1].append(row)
+        vectors = torch.empty(len(captions), self.width, device=self.compute.device)
+        at_once = GPU_TOKENS_AT_ONCE if self.compute.on_gpu else CPU_TOKENS_AT_ONCE
+        for length, rows in rows_of_length.items():
+            for group in torch.tensor(rows).split(at_once // length):
+                vectors[group] = self._read_out(self.compute.upload(tokens[group, :length]))
+        return F.normalize(vectors, dim=1)
+
+    def _read_out(self, tokens: Tensor) -> Tensor:
+        model, length = self._model, tokens.shape[1]
+        states = model.token_embedding(tokens) + model.positional_embedding[:length]
+        with self.compute.autocast():
+            states = model.transformer(states, attn_mask=model.attn_mask[:length, :length])
+        return inner(model.ln_final(states[:, -1].float()), model.text_projection.T)
+
+    @cached_property
+    def _model(self) -> Any:
+        import open_clip
+        from safetensors import safe_open
+
+        if self.backbone.pretrained:
+            config = open_clip.get_model_config(self.backbone.text_model)
+        else:
+            config = {"text_cfg": {"width": 16, "heads": 2, "layers": 1}, "quick_gelu": True}
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            model = open_clip.transformer.TextTransformer(
+                output_dim=self.width,
+                act_layer=open_clip.transformer.QuickGELU
+                if config["quick_gelu"]
+                else torch.nn.GELU,
+                **config["text_cfg"],
+            )
+        if self.backbone.pretrained:
+            with safe_open(weights_path(self.backbone), "pt") as weights:
+                model.load_state_dict({key: weights.get_tensor(key) for key in model.state_dict()})
+        speed_up(model.eval().requires_grad_(False).to(self.compute.device), self.compute)
+        return model

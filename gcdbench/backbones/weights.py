@@ -1,0 +1,59 @@
+"""Finding, downloading and fingerprinting a backbone's weight file."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import timm
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+from gcdbench.backbones.catalogue import Backbone
+from gcdbench.data.image_files import file_stamp
+from gcdbench.errors import GcdbenchError
+from gcdbench.row_cache import RowCache
+
+
+def hub_file(backbone: Backbone) -> tuple[str, str]:
+    """The Hugging Face repository and file that timm names, in its safetensors form."""
+    config = timm.get_pretrained_cfg(backbone.timm_name)
+    if config is None or not config.hf_hub_id:
+        raise GcdbenchError(f"timm has no hub weights for '{backbone.name}'. Choose another.")
+    from_open_clip = backbone.text_model or "open_clip" in (config.hf_hub_filename or "")
+    filename = "open_clip_model.safetensors" if from_open_clip else "model.safetensors"
+    return config.hf_hub_id, filename
+
+
+def needs_download(backbone: Backbone) -> bool:
+    return backbone.pretrained and not isinstance(try_to_load_from_cache(*hub_file(backbone)), str)
+
+
+def weights_path(backbone: Backbone) -> Path:
+    """The local weight file. The network is touched only when it is not there yet."""
+    repository, filename = hub_file(backbone)
+    try:
+        offline = not needs_download(backbone)
+        return Path(hf_hub_download(repository, filename, local_files_only=offline))
+    except Exception as error:  # The hub client raises its own and its HTTP library's errors.
+        raise GcdbenchError(
+            f"Could not download the {backbone.name} weights from "
+            f"https://huggingface.co/{repository} ({type(error).__name__}). Check the connection, "
+            f"or run `hf download {repository} {filename}` on another machine and point HF_HOME "
+            "at a copy of its cache."
+        ) from error
+
+
+@cache
+def weights_digest(backbone: Backbone) -> str:
+    """The SHA-256 of the weight file, as the hub shows it."""
+    if not backbone.pretrained:
+        return "random"
+    path = weights_path(backbone)
+
+    def digest(_: object) -> np.typing.NDArray[np.uint8]:
+        with path.open("rb") as file:
+            return np.frombuffer(hashlib.file_digest(file, "sha256").digest(), np.uint8)[None]
+
+    stamp = np.array([file_stamp(path)], np.uint64)
+    digests = RowCache("digests", "weights", (32,), np.uint8)
+    return digests.fetch(stamp, digest, piece_rows=1, description="Weights").tobytes().hex()

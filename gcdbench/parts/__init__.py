@@ -1,0 +1,1 @@
+"""Heads, losses, clustering and search: the parts that a method calls."""
