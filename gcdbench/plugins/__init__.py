@@ -1,0 +1,1 @@
+"""Finding, checking and scaffolding method plugins."""

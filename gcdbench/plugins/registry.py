@@ -1,0 +1,202 @@
+"""Finding methods: files in methods/, `gcdbench.methods` entry points, and files given by path.
+
+Names are read from the source where it states them plainly, so listing needs no torch, and a run
+imports only the plugins that it uses.
+"""
+
+import ast
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import gcdbench_methods
+from gcdbench.errors import GcdbenchError, describe, unknown
+from gcdbench.files import fingerprint
+
+if TYPE_CHECKING:
+    from gcdbench.method import Method
+
+ENTRY_POINT_GROUP = "gcdbench.methods"
+BUILT_IN = Path(gcdbench_methods.__file__).parent
+_BASES = {"Method", "TrainedMethod"}
+
+
+class BrokenPlugin(GcdbenchError):
+    pass
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where plugins are: an importable module, or a file outside any package."""
+
+    label: str
+    module: str | None = None
+    path: Path | None = None
+    attribute: str | None = None  # An entry point may name one class.
+
+    def load(self) -> list[type["Method"]]:
+        from gcdbench.method import Method
+
+        try:
+            module = importlib.import_module(self.module) if self.module else self._run_file()
+            members = [getattr(module, self.attribute)] if self.attribute else vars(module).values()
+        except (Exception, SystemExit) as error:
+            raise BrokenPlugin(f"The plugin {self.label} is broken: {describe(error)}") from error
+        return [
+            member
+            for member in dict.fromkeys(m for m in members if isinstance(m, type))
+            if issubclass(member, Method)
+            and isinstance(vars(member).get("name"), str)
+            and (self.attribute or f"{member.__module__}.".startswith(f"{module.__name__}."))
+        ]
+
+    def _run_file(self) -> ModuleType:
+        assert self.path
+        source = self.path.read_bytes()
+        module = ModuleType(f"gcdbench_plugin_{fingerprint(str(self.path), source)}")
+        if module.__name__ in sys.modules:
+            return sys.modules[module.__name__]
+        if str(self.path.parent) not in sys.path:  # So that it can import its neighbours.
+            sys.path.append(str(self.path.parent))
+        module.__file__ = str(self.path)
+        sys.modules[module.__name__] = module
+        try:
+            exec(compile(source, self.path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[module.__name__]
+            raise
+        return module
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    summary: str
+    source: Source
+
+    def load(self) -> type["Method"]:
+        for method in self.source.load():
+            if method.name == self.name:
+                return method
+        raise BrokenPlugin(f"{self.source.label} does not define the method '{self.name}'.")
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.broken: dict[str, str] = {}  # A message for each file or entry point that failed.
+        self._plugins: dict[str, list[Plugin]] = {}
+        for stem, source in _installed_sources():
+            try:
+                self._add(source)
+            except BrokenPlugin as error:
+                self.broken[stem] = str(error)
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(self._plugins)
+
+    def find(self, wanted: str) -> list[Plugin]:
+        """The method of this name, or all the methods in the file at this path."""
+        if wanted.endswith(".py"):
+            path = Path(wanted).expanduser().resolve()
+            if not path.is_file():
+                raise GcdbenchError(f"There is no method file {wanted}.")
+            built_in = path.parent == BUILT_IN.resolve()
+            source = (
+                _built_in_source(BUILT_IN / path.name) if built_in else Source(wanted, path=path)
+            )
+            return [self._only(name) for name in self._add(source)]
+        if wanted in self._plugins:
+            return [self._only(wanted)]
+        if message := self.broken.get(wanted) or self.broken.get(module_stem(wanted)):
+            raise BrokenPlugin(message)
+        raise unknown("method", wanted, self._plugins)
+
+    def _only(self, name: str) -> Plugin:
+        first, *others = self._plugins[name]
+        if others:
+            raise GcdbenchError(
+                f"Two plugins are called '{name}': {first.source.label} and "
+                f"{others[0].source.label}. Rename one."
+            )
+        return first
+
+    def _add(self, source: Source) -> list[str]:
+        found = _read_names(source.path) if source.module and source.path else []
+        found = found or [(method.name, method.__doc__ or "") for method in source.load()]
+        if not found:
+            raise BrokenPlugin(
+                f"The plugin {source.label} defines no method. It needs a subclass of Method or "
+                "TrainedMethod with a `name`."
+            )
+        earlier = {name: [p.source for p in self._plugins.get(name, [])] for name, _ in found}
+        for name, docstring in found:
+            if not any(s == source or (s.path and s.path == source.path) for s in earlier[name]):
+                summary = docstring.strip().partition("\n")[0]
+                self._plugins.setdefault(name, []).append(Plugin(name, summary, source))
+        return [name for name, _ in found]
+
+
+def module_stem(method_name: str) -> str:
+    return method_name.replace("-", "_").replace("+", "_plus")
+
+
+def _installed_sources() -> Iterator[tuple[str, Source]]:
+    for path in sorted(BUILT_IN.glob("[!_.]*.py")):
+        yield path.stem, _built_in_source(path)
+    if (BUILT_IN.parent.parent / "pyproject.toml").is_file():  # A checkout: methods/ itself counts.
+        for path in sorted(BUILT_IN.parent.glob("[!_.]*.py")):
+            yield path.stem, Source(f"methods/{path.name}", path=path.resolve())
+    for entry in entry_points(group=ENTRY_POINT_GROUP):
+        yield entry.name, Source(f"{entry.name} ({entry.value})", entry.module, None, entry.attr)
+
+
+def _built_in_source(path: Path) -> Source:
+    return Source(f"gcdbench_methods/{path.name}", f"gcdbench_methods.{path.stem}", path)
+
+
+def _read_names(path: Path) -> list[tuple[str, str]]:
+    """Each method's name and docstring. Nothing, if only importing the file can tell."""
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError):
+        return []
+    bases, found = set(_BASES), []
+    for node in tree.body:
+        match node:
+            case (
+                ast.Import(names=[ast.alias(name=module), *_])
+                | ast.ImportFrom(module=str(module), level=0)
+            ):
+                if not importlib.util.find_spec(module.partition(".")[0]):
+                    return []
+            case ast.ClassDef(body=body):
+                is_method = any(
+                    ast.unparse(base).rpartition(".")[2] in bases for base in node.bases
+                )
+                for name in (value for line in body if (value := _assigned_name(line))):
+                    if not (is_method and isinstance(name, ast.Constant)):
+                        return []
+                    found.append((str(name.value), ast.get_docstring(node) or ""))
+                if is_method:
+                    bases.add(node.name)
+            case (
+                ast.Expr(value=ast.Constant()) | ast.FunctionDef() | ast.Assign() | ast.AnnAssign()
+            ):
+                pass
+            case _:
+                return []
+    return found
+
+
+def _assigned_name(line: ast.stmt) -> ast.expr | None:
+    match line:
+        case ast.Assign(targets=[ast.Name(id="name")]) | ast.AnnAssign(target=ast.Name(id="name")):
+            return line.value
+    return None

@@ -1,0 +1,42 @@
+"""Vaze, Han, Vedaldi and Zisserman. Generalized Category Discovery. CVPR 2022."""
+
+from typing import Literal
+
+from torch import Tensor, nn
+
+from gcdbench.plugin import (
+    Assignment,
+    Batch,
+    Share,
+    TrainedMethod,
+    TrainingSettings,
+    WideHead,
+    losses,
+    unit,
+)
+
+
+class GcdSettings(TrainingSettings):
+    supervised_weight: Share = 0.35  # 0 and 1 each leave one loss.
+    head: bool = True
+    contrast_unlabelled_only: bool = False
+    assign: Literal["sskmeans", "kmeans"] = "sskmeans"
+
+
+class Gcd(TrainedMethod):
+    """Contrastive fine-tuning, then k-means (Vaze et al., 2022)."""
+
+    name = "gcd"
+    settings: GcdSettings
+
+    def build(self) -> None:
+        self.head = WideHead(self.encoder.width) if self.settings.head else nn.Identity()
+
+    def loss(self, batch: Batch) -> Tensor:
+        s = self.settings
+        z = unit(self.head(self.encoder(batch.views)))
+        among = batch.labels < 0 if s.contrast_unlabelled_only else None
+        return losses.gcd_loss(z, batch.labels, s.supervised_weight, among)
+
+    def assign(self) -> Assignment:
+        return self.cluster(self.embed(), anchored=self.settings.assign == "sskmeans")
