@@ -1,0 +1,37 @@
+"""The `gcdbench` command. Data goes to standard output; progress and notices to standard error."""
+
+import io
+import sys
+
+import typer
+
+from gcdbench.cli import housekeeping, plugins, reporting, running
+from gcdbench.console import notice
+from gcdbench.errors import describe
+
+app = typer.Typer(
+    help="Compare category-discovery methods on the same split, with the same scorer.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(running.run)
+app.command()(reporting.table)
+app.command()(reporting.compare)
+app.command()(running.split)
+app.command()(running.score)
+app.command("list")(housekeeping.list_names)
+app.command()(plugins.new)
+app.command()(plugins.check)
+app.command()(housekeeping.cache)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Whatever the locale, files we write are UTF-8.
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        app(prog_name="gcdbench")
+    except Exception as error:
+        notice(f"Error: {describe(error)}", "red")
+        sys.exit(1)

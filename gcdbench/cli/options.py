@@ -1,0 +1,73 @@
+"""Options that several commands share."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gcdbench.errors import GcdbenchError, unknown
+from gcdbench.files import atomic_write
+
+
+def option(help: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar)
+
+
+DatasetName = Annotated[
+    str,
+    option(
+        "A name (see `list datasets`), a folder of class folders, or an .npz.",
+        "--dataset",
+        metavar="NAME|PATH",
+    ),
+]
+ProtocolName = Annotated[
+    str, option("standard, fewshot, ncd, longtail or longtail10.", "--protocol", metavar="NAME")
+]
+DataPath = Annotated[Path | None, option("A local copy of a named data set.", "--data")]
+ResultsPath = Annotated[Path, option("The folder of result files.", "--results")]
+KnownClasses = Annotated[
+    str | None, option("Override the protocol: a count, or class names.", metavar="N|A,B")
+]
+LabelledFraction = Annotated[
+    float | None, option("Override the share of known-class images with labels.")
+]
+SplitSeed = Annotated[int, option("Draws another labelled set. 0 is the official one.")]
+SplitPreset = Annotated[
+    str,
+    option("quick means its subsample; the others use every image.", "--preset", metavar="NAME"),
+]
+Output = Annotated[
+    Path | None, option("Write to this file, not to standard output.", "--output", "-o")
+]
+
+
+def emit(text: str, output: Path | None = None) -> None:
+    if output is None:
+        sys.stdout.write(text)
+    else:
+        with atomic_write(output) as file:
+            file.write(text.encode())
+
+
+def one_of(kind: str, value: str, choices: Sequence[str]) -> str:
+    if value not in choices:
+        raise unknown(kind, value, choices)
+    return value
+
+
+def comma_list(texts: str | Sequence[str] | None) -> list[str]:
+    joined = texts if isinstance(texts, str) else ",".join(texts or [])
+    return [part.strip() for part in joined.split(",") if part.strip()]
+
+
+def key_values(flag: str, entries: Sequence[str], example: str) -> list[tuple[str, str]]:
+    pairs = []
+    for entry in entries:
+        key, _, value = (part.strip() for part in entry.partition("="))
+        if not key or not value:
+            raise GcdbenchError(f"{flag} needs the form {example}, not '{entry}'.")
+        pairs.append((key, value))
+    return pairs

@@ -1,0 +1,78 @@
+"""The commands that read results: table and compare."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gcdbench import api, report
+from gcdbench.cli.options import Output, ResultsPath, comma_list, emit, option
+from gcdbench.console import notice
+from gcdbench.errors import GcdbenchError
+
+Only = Annotated[list[str] | None, option("Show only these.", metavar="A,B")]
+Metric = Annotated[
+    str,
+    option("standard, balanced, two-matchings, pinned, nmi, ari or clustering.", metavar="NAME"),
+]
+
+
+def table(
+    results: ResultsPath = Path("results"),
+    format: Annotated[
+        str, option("rich, markdown, latex, csv, json or html.", metavar="NAME")
+    ] = "rich",
+    output: Output = None,
+    dataset: Only = None,
+    protocol: Only = None,
+    preset: Only = None,
+    backbone: Only = None,
+    methods: Annotated[
+        list[str] | None, option("Show only these.", "--methods", "--method", metavar="A,B")
+    ] = None,
+    metric: Metric = "standard",
+    oracle: Annotated[
+        bool, option("Add each recorded curve's best-NEW epoch, which peeks.", "--oracle")
+    ] = False,
+    published: Annotated[
+        bool, option("Add the figures that papers report.", "--published")
+    ] = False,
+) -> None:
+    """Print the leaderboard of a results folder."""
+    filters = map(comma_list, (dataset, protocol, preset, backbone, methods))
+    options = report.Options(*filters, metric, oracle, published, results)  # type: ignore[call-arg, arg-type]
+    found = api.load_results(results) if published else _load(results)
+    text = report.render(found, format, options)
+    if not found and not published:
+        notice(f"There are no results in {results} yet. Try: gcdbench run --dataset digits")
+    elif not text:
+        notice("No result passes all of these filters.")
+    emit(text, output)
+
+
+def compare(
+    first: Annotated[str, typer.Argument(help="A row's name, such as simgcd or 'simgcd lr=0.05'.")],
+    second: Annotated[str, typer.Argument(help="The row to compare it with.")],
+    results: ResultsPath = Path("results"),
+    dataset: Only = None,
+    protocol: Only = None,
+    preset: Only = None,
+    backbone: Only = None,
+    metric: Metric = "standard",
+) -> None:
+    """Say whether one method beats another, or only by noise.
+
+    The difference is paired over the seeds that both have run, with a 95% interval.
+    """
+    from gcdbench.report.compare import compare as paired
+
+    options = report.Options(*map(comma_list, (dataset, protocol, preset, backbone)), metric=metric)  # type: ignore[misc, arg-type]
+    emit(paired(_load(results), first, second, options))
+
+
+def _load(results: Path) -> api.Results:
+    if not results.expanduser().is_dir():
+        raise GcdbenchError(
+            f"There is no folder {results}. Run something first, or give --results DIR."
+        )
+    return api.load_results(results)

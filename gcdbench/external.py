@@ -1,0 +1,53 @@
+"""Adding another program's predictions to the results."""
+
+from pathlib import Path
+
+import numpy as np
+
+from gcdbench.errors import GcdbenchError
+from gcdbench.metrics import Ids
+from gcdbench.predictions import FILE_NAME, write_predictions
+from gcdbench.results import (
+    UNKNOWN_BACKBONE,
+    BackboneRecord,
+    Metrics,
+    Result,
+    Run,
+    now,
+    read_result,
+)
+from gcdbench.splits import Split, data_record
+
+
+def add_external(
+    name: str,
+    seed: int,
+    backbone: str | None,
+    clusters: Ids,
+    metrics: Metrics,
+    split: Split,
+    results: Path,
+) -> None:
+    if not name.strip():
+        raise GcdbenchError("--name cannot be empty.")
+    run = Run(
+        method=name.strip(),
+        method_version=1,
+        method_source="",
+        external=True,
+        settings={},
+        data=data_record(split),
+        preset=split.preset,
+        backbone=BackboneRecord(name=backbone or UNKNOWN_BACKBONE),
+        k="true",
+        seed=seed,
+    )
+    if (path := run.path(results)).exists() and read_result(path).metrics != metrics:
+        raise GcdbenchError(
+            f"'{name}' already has another score for seed {seed}. Give a new --seed or --name, or "
+            f"delete {path} to replace it."
+        )
+    write_predictions(run.local_files(results) / FILE_NAME, clusters, split)
+    Result(run=run, clusters=len(np.unique(clusters)), metrics=metrics, finished=now()).save(
+        results
+    )

@@ -1,0 +1,30 @@
+"""Leaderboards: results become entries, entries become grids, and a writer sets each grid."""
+
+from collections.abc import Sequence
+
+from gcdbench.errors import unknown
+from gcdbench.report.entries import Options, select_entries
+from gcdbench.report.grid import make_grids
+from gcdbench.report.records import entries_as_csv, entries_as_json
+from gcdbench.report.text import to_latex, to_markdown, to_terminal
+from gcdbench.results import Result
+
+__all__ = ["FORMATS", "Options", "render"]
+
+FORMATS = ("rich", "markdown", "latex", "csv", "json", "html")
+
+
+def render(results: Sequence[Result], format: str, options: Options) -> str:
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    entries = select_entries(results, options)
+    if format in ("csv", "json"):
+        return entries_as_csv(entries) if format == "csv" else entries_as_json(entries)
+    if format == "html":
+        from gcdbench.report.page import to_html
+
+        return to_html(entries, options)
+    if format == "rich":
+        return to_terminal(entries, options)
+    grids = make_grids(entries, options)
+    return to_markdown(grids) if format == "markdown" else to_latex(grids)

@@ -1,0 +1,111 @@
+"""The leaderboard as one self-contained HTML page."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from gcdbench.console import progress
+from gcdbench.files import atomic_write, fingerprint
+from gcdbench.pages import fill, picture_address
+from gcdbench.report import charts
+from gcdbench.report.entries import Entry, Options
+from gcdbench.report.grid import Grid, make_grids
+from gcdbench.results import Result
+from gcdbench.samples import Sample
+
+LEAST_POINTS = 5
+
+
+def to_html(entries: Sequence[Entry], options: Options) -> str:
+    boards = [
+        {"grid": grid, "datasets": _datasets(grid, options.local_files)}
+        for grid in make_grids(entries, options)
+    ]
+    runs = {result.run.id for entry in entries for result in entry.results}
+    return fill("leaderboard.html", boards=boards, runs=len(runs))
+
+
+def _datasets(grid: Grid, results: Path | None) -> list[dict[str, Any]]:
+    by_data = defaultdict(list)
+    for label, entry in grid.entries:
+        if entry.kind in ("measured", "external"):
+            by_data[entry.data].append((label, entry))
+    sections = []
+    for data, members in sorted(by_data.items()):
+        timed = [
+            (label, entry.backbone, entry.seconds, entry.mean("all") or 0.0)
+            for label, entry in members
+            if entry.seconds is not None
+        ]
+        cards = []
+        with progress(f"Drawing {data.name}", len(members)) as advance:
+            for label, entry in members:
+                cards.append(_card(label, entry, results))
+                advance(1)
+        chart = charts.accuracy_against_time(timed) if timed else None
+        sections.append({"name": data.name, "chart": chart, "cards": cards})
+    return sections
+
+
+def _card(label: str, entry: Entry, results: Path | None) -> dict[str, Any]:
+    """The pictures of an entry's first seed."""
+    result = entry.results[0]
+    folder = results and result.run.local_files(results)
+    sample = Sample.load(folder) if folder else None
+    feature_map = None
+    if folder and sample and sample.features.size and len(sample.features) >= LEAST_POINTS:
+        known = result.run.data.known_classes
+        feature_map = charts.feature_map(_tsne(sample, folder), sample.targets, known)
+    return {
+        "label": label,
+        "result": result,
+        "confusion": _confusion(entry.results),
+        "curve": charts.training_curve(result.curve) if result.curve else None,
+        "map": feature_map,
+        "pictures": _pictures(sample) if sample else [],
+    }
+
+
+def _confusion(results: Sequence[Result]) -> dict[str, list[float]]:
+    """For old and for new images, the percentages that are right, mixed up within, and across."""
+    counts = np.sum([list(dict(result.metrics.confusion).values()) for result in results], axis=0)
+    rows = zip(("Old", "New"), counts.reshape(2, 3), strict=True)
+    return {name: (100 * row / row.sum()).tolist() for name, row in rows if row.sum()}
+
+
+def _tsne(sample: Sample, folder: Path) -> NDArray[np.float32]:
+    """It takes seconds, so it is kept with the run's other local files."""
+    path = folder / f"tsne-{fingerprint(sample.features.tobytes())}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        return np.load(path)
+    from sklearn.manifold import TSNE
+
+    features = sample.features.astype(np.float32)
+    start = np.random.RandomState(0).normal(0, 1e-4, (len(features), 2)).astype(np.float32)
+    points = TSNE(perplexity=min(30, len(features) / 4), init=start, max_iter=500).fit_transform(
+        features
+    )
+    with suppress(OSError), atomic_write(path) as file:
+        np.save(file, points)
+    return points
+
+
+def _pictures(sample: Sample) -> list[dict[str, Any]]:
+    names = [*sample.class_names.tolist(), "no class"]
+    return [
+        {
+            "address": picture_address(Image.fromarray(pixels)),
+            "truth": names[target],
+            "matched": names[min(matched, len(names) - 1)],
+            "captions": captions.tolist(),
+        }
+        for pixels, target, matched, captions in zip(
+            sample.pictures, sample.targets, sample.matched, sample.captions, strict=False
+        )
+    ]

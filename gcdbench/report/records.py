@@ -1,0 +1,94 @@
+"""Flat records of runs and entries, for JSON, CSV and pandas."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from gcdbench.data.spreadsheets import to_csv
+from gcdbench.report.entries import ACCURACIES, METRICS, Entry, scores_of
+from gcdbench.results import Result
+
+_RUN_FIELDS = ("resolution", "steps", "views", "captions", "precision", "version", "code")
+_FIELDS = (
+    *("method", "dataset", "protocol", "preset", "backbone", "k", "kind"),
+    *ACCURACIES,
+    *(f"{name}_std" for name in ACCURACIES),
+    *METRICS["clustering"],
+    *("seeds", "seconds", "clusters", "changed", "split_changed"),
+    *_RUN_FIELDS,
+    *("notes", "rule", "source", "gap", "data_fingerprint"),
+)
+
+
+def run_facts(result: Result) -> dict[str, Any]:
+    run = result.run
+    return {
+        "resolution": run.backbone.resolution,
+        "steps": None if run.external else sum(stage.steps for stage in run.stages),
+        "views": run.views,
+        "captions": run.captions and f"{run.captions.name} ({run.captions.size:,})",
+        "precision": run.precision,
+        "version": run.method_version,
+        "code": run.method_source[:6],
+    }
+
+
+def run_record(result: Result) -> dict[str, Any]:
+    run = result.run
+    return {
+        "method": run.method,
+        "dataset": run.data.dataset,
+        "protocol": run.data.protocol,
+        "preset": run.preset,
+        "backbone": run.backbone.name,
+        "k": run.k,
+        "seed": run.seed,
+        **scores_of(result),
+        "seconds": result.cold_seconds,
+        "clusters": result.clusters,
+        "changed": result.changed,
+        "split_changed": run.data.changed,
+        **run_facts(result),
+        "external": run.external,
+        "id": run.id,
+    }
+
+
+def entry_record(entry: Entry) -> dict[str, Any]:
+    record = dict.fromkeys(_FIELDS) | {
+        "method": entry.method,
+        "dataset": entry.data.name,
+        "protocol": entry.setting.protocol,
+        "preset": entry.setting.preset,
+        "backbone": entry.backbone,
+        "k": entry.setting.k,
+        "kind": entry.kind,
+        **{name: entry.mean(name) for name in (*ACCURACIES, *METRICS["clustering"])},
+        **{f"{name}_std": entry.spread(name) for name in ACCURACIES},
+        "seconds": entry.seconds,
+        "changed": entry.name.removeprefix(entry.method).strip(),
+        "split_changed": entry.setting.split_changes,
+        "notes": entry.remark,
+        "rule": entry.rule,
+        "source": entry.source,
+        "gap": entry.gap,
+        "data_fingerprint": entry.data.fingerprint,
+    }
+    if results := entry.results:
+        record |= run_facts(results[0]) | {
+            "seeds": len(results),
+            "clusters": sum(result.clusters for result in results) / len(results),
+            "notes": "; ".join(results[0].notes),
+        }
+    return record
+
+
+def entries_as_json(entries: Sequence[Entry]) -> str:
+    return json.dumps([entry_record(entry) for entry in entries], indent=1) + "\n"
+
+
+def entries_as_csv(entries: Sequence[Entry]) -> str:
+    rows = (entry_record(entry).values() for entry in entries)
+    return to_csv(
+        _FIELDS, ([round(v, 4) if isinstance(v, float) else v for v in row] for row in rows)
+    )

@@ -1,0 +1,62 @@
+"""The plan as a user sees it, before anything runs."""
+
+from collections.abc import Collection, Sequence
+
+from rich.table import Table
+
+from gcdbench import cache
+from gcdbench.backbones.weights import hub_file, needs_download
+from gcdbench.console import console, duration, notice
+from gcdbench.running.estimate import expected_seconds
+from gcdbench.running.job import Job
+
+
+def downloads(job: Job) -> list[str]:
+    """What the job has still to download."""
+    names = [f"{b.name} weights ({hub_file(b)[0]})" for b in job.backbones if needs_download(b)]
+    if job.outline.captions_per_image() and (download := job.corpus.download):
+        names.append(f"{job.corpus.name} captions (about {download.source.megabytes:,} MB)")
+    return names
+
+
+def print_plan(jobs: Sequence[Job], done: Collection[Job]) -> None:
+    pending = [job for job in jobs if job not in done]
+    seconds = dict(zip(pending, expected_seconds(pending), strict=True))
+    for problem in dict.fromkeys(job.problem for job in jobs):
+        split, compute = problem.split, problem.compute
+        notice(
+            f"{problem.dataset.name}, {split.protocol} protocol, {problem.preset.name} preset: "
+            f"{len(split.labelled):,} labelled and {len(split.unlabelled):,} unlabelled images, "
+            f"{split.num_known} of {len(split.class_names)} classes known",
+            "bold",
+        )
+        table = Table("Run", "Backbone", "Training", "Expected", box=None, header_style="dim")
+        for job in (job for job in jobs if job.problem is problem):
+            backbone = f"{job.backbone.name} {job.resolution} px" if problem.has_images else "none"
+            steps = " + ".join(f"{stage.steps:,}" for stage in job.lengths if stage.steps)
+            training = f"{steps} steps{f', {job.bank} views' * bool(job.bank)}" if steps else "none"
+            table.add_row(
+                job.label, backbone, training, duration(seconds[job]) if job in seconds else "done"
+            )
+        console.print(table)
+    if needed := dict.fromkeys(name for job in pending for name in downloads(job)):
+        notice(f"To download: {', '.join(needed)}")
+    if (largest := max(map(_bank_bytes, pending), default=0)) > cache.budget() * cache.BUDGET_SHARE[
+        "tokens"
+    ]:
+        notice(
+            f"The view bank takes {largest / cache.GB:.0f} GB, more than the cache may hold, so "
+            "part of it is recomputed each epoch. Raise GCDBENCH_CACHE_GB to avoid that."
+        )
+    if pending:
+        notice(
+            f"{len(pending)} of {len(jobs)} runs to do: about {duration(sum(seconds.values()))} "
+            f"on {compute.device} in {compute.precision}."
+        )
+
+
+def _bank_bytes(job: Job) -> int:
+    if not job.bank or job.problem.compute.on_gpu:
+        return 0
+    shape = job.outline.task._trunk.shape
+    return (job.bank + 1) * len(job.outline.task) * shape.tokens * shape.width * 2

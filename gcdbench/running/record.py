@@ -1,0 +1,122 @@
+"""Scoring a solution, and writing down the result with all that is needed to trust it."""
+
+import platform
+import re
+import sys
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import ImageOps
+
+from gcdbench import samples
+from gcdbench.cache import GB
+from gcdbench.compute import Compute
+from gcdbench.data.dataset import Images
+from gcdbench.metrics import accuracy, evaluate, match
+from gcdbench.predictions import FILE_NAME, write_predictions
+from gcdbench.results import Cost, Result, now
+from gcdbench.running.job import Job
+from gcdbench.running.solve import Solution, unlabelled_clusters
+
+LIBRARIES = (
+    "gcdbench",
+    "torch",
+    "timm",
+    "open_clip_torch",
+    "faiss-gpu",
+    "faiss-cpu",
+    "scikit-learn",
+    "scipy",
+    "numpy",
+    "pillow",
+)
+
+
+def record(job: Job, solution: Solution, results: Path) -> Result:
+    problem, answer = job.problem, solution.assignment
+    features = None
+    if answer.features is not None:
+        features = torch.as_tensor(answer.features).float().cpu().numpy()[problem.unlabelled_rows]
+    others = [accuracy(unlabelled_clusters(c, job), problem.split).all for c in answer.alternatives]
+    compute = problem.compute
+    result = Result(
+        run=job.run,
+        changed=job.changed,
+        notes=solution.method.notes(),
+        clusters=answer.k or solution.method.task.num_classes or len(answer.clusters.unique()),
+        metrics=evaluate(solution.clusters, problem.split, features),
+        alternatives_mean_all=float(np.mean(others)) if others else None,
+        curve=solution.curve,
+        cost=Cost(
+            seconds=round(solution.clock.seconds, 2),
+            reused_seconds=round(solution.clock.reused_seconds, 2),
+            peak_memory_gb=peak_memory_gb(),
+            peak_gpu_memory_gb=torch.cuda.max_memory_allocated(compute.device) / GB
+            if compute.on_gpu
+            else None,
+        ),
+        libraries=_library_versions(),
+        hardware=hardware(compute),
+        finished=now(),
+    )
+    # The result goes last: once it exists, the run counts as done.
+    folder = job.run.local_files(results)
+    write_predictions(folder / FILE_NAME, solution.clusters, problem.split)
+    _sample(job, solution, features).save(folder)
+    result.save(results)
+    return result
+
+
+def peak_memory_gb() -> float | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / GB, 2)
+
+
+def hardware(compute: Compute) -> str:
+    if compute.on_gpu:
+        return torch.cuda.get_device_name(compute.device)
+    name = platform.processor() or platform.machine()
+    with suppress(OSError, IndexError):
+        name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    return f"{name}, {torch.get_num_threads()} threads"
+
+
+@cache
+def _library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in LIBRARIES:
+        with suppress(PackageNotFoundError):  # Only one FAISS is installed.
+            versions[name] = version(name)
+    return versions
+
+
+def _sample(job: Job, solution: Solution, features: NDArray[np.float32] | None) -> samples.Sample:
+    split, items = job.problem.split, job.problem.dataset.items
+    targets = split.targets[~split.labelled_mask]
+    chosen = np.random.RandomState(0).permutation(len(targets))[: samples.POINTS]
+    shown = chosen[: samples.PICTURES if isinstance(items, Images) else 0]
+    size = (samples.PICTURE_SIDE, samples.PICTURE_SIDE)
+    pictures = []
+    if isinstance(items, Images):
+        pictures = [ImageOps.fit(items.load(index), size) for index in split.unlabelled[shown]]
+    retrieved = next(iter(solution.method.task._retrieved.values()), None)
+    rows = job.problem.unlabelled_rows[shown]
+    return samples.Sample(
+        np.empty((len(chosen), 0), np.float16)
+        if features is None
+        else features[chosen].astype(np.float16),
+        targets[chosen],
+        match(solution.clusters, targets)[chosen],
+        np.array(split.class_names),
+        np.array(pictures, np.uint8),
+        np.array([retrieved.texts[row] if retrieved else [] for row in rows], np.str_),
+    )
