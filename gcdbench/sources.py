@@ -2,13 +2,17 @@
 
 import ast
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
+from weakref import WeakKeyDictionary
 
 from gcdbench.files import fingerprint
+
+# The source of each plugin module as it was imported, which is the code that runs.
+_imported: WeakKeyDictionary[ModuleType, tuple[Path, bytes]] = WeakKeyDictionary()
 
 
 def source_fingerprint(*module_names: str) -> str:
@@ -16,15 +20,42 @@ def source_fingerprint(*module_names: str) -> str:
 
     Comments and layout do not count. The harness itself is covered by its engine version.
     """
-    found: dict[str, str] = {}
+    modules = _with_own_imports(module_names)
+    return fingerprint(sorted(ast.unparse(_parse(_imported[module][1])) for module in modules))
+
+
+def import_current(load: Callable[[], ModuleType]) -> ModuleType:
+    """Import a plugin as it is on disk now, even in a process that imported it before an edit."""
+    edited = {
+        m
+        for m, (path, source) in _imported.items()
+        if path.is_file() and path.read_bytes() != source
+    }
+    stale = [m for m in list(_imported) if edited and edited & _with_own_imports([m.__name__])]
+    for module in stale:
+        sys.modules.pop(module.__name__, None)
+        del _imported[module]
+    # Python's bytecode cache misses an edit that keeps the file's size and second.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        module = load()
+    finally:
+        sys.dont_write_bytecode = before
+    _with_own_imports([module.__name__])
+    return module
+
+
+def _with_own_imports(module_names: Iterable[str]) -> set[ModuleType]:
+    found = set()
     pending = [name for name in module_names if name.partition(".")[0] != "gcdbench"]
     while pending:
-        name = pending.pop()
-        if name not in found and (path := _path(sys.modules.get(name))):
-            tree = _parse(path.read_bytes())
-            found[name] = ast.unparse(tree)
-            pending.extend(_own_imports(sys.modules[name], path, tree))
-    return fingerprint(sorted(found.values()))
+        module = sys.modules.get(pending.pop())
+        if module and module not in found and (path := _path(module)):
+            if module not in _imported:
+                _imported[module] = path, path.read_bytes()
+            found.add(module)
+            pending.extend(_own_imports(module, path, _parse(_imported[module][1])))
+    return found
 
 
 @cache
@@ -32,7 +63,7 @@ def _parse(source: bytes) -> ast.Module:
     return ast.parse(source)
 
 
-def _path(module: ModuleType | None) -> Path | None:
+def _path(module: ModuleType) -> Path | None:
     file = getattr(module, "__file__", None)
     return Path(file) if file and file.endswith(".py") else None
 

@@ -100,7 +100,7 @@ def make_split(
 
     changed: dict[str, int | float | str] = {}
     if known_classes and (order, num_known) != _class_order(dataset, rule, None):
-        changed["known_classes"] = known_classes
+        changed["known_classes"] = num_known if _is_count(known_classes) else known_classes
     if fraction != rule.labelled_fraction:
         changed["labelled_fraction"] = fraction
     if split_seed:
@@ -177,14 +177,18 @@ def _class_order(
     order = listed["known"] + listed["unknown"] if "known" in listed else list(range(total))
     if wanted is None:
         return order, rule.known or min(max(int(rule.known_share * total), 2), total - 1)
-    if isinstance(wanted, int) or wanted.strip().lstrip("-").isdecimal():
+    if _is_count(wanted):
         if not 1 <= int(wanted) <= total:
             raise GcdbenchError(f"--known-classes must be from 1 to {total}, not {wanted}.")
         return order, int(wanted)
-    names = {name.strip() for name in wanted.split(",") if name.strip()}
+    names = {name.strip() for name in str(wanted).split(",") if name.strip()}
     if strangers := names - set(dataset.class_names):
         raise unknown("class", min(strangers), dataset.class_names)
     return sorted(order, key=lambda at: dataset.class_names[at] not in names), len(names)
+
+
+def _is_count(known_classes: int | str) -> bool:
+    return str(known_classes).strip().removeprefix("-").isdecimal()
 
 
 def _long_tail(labels: NDArray[np.int64], imbalance: float) -> NDArray[np.int64]:

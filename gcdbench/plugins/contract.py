@@ -165,7 +165,7 @@ class _Contract:
         ours, theirs = solution.method.state_dict(), self.reference.method.state_dict()
         if not (
             np.array_equal(solution.clusters, self.reference.clusters)
-            and solution.curve == self.reference.curve
+            and [e.loss for e in solution.curve] == [e.loss for e in self.reference.curve]
             and all(
                 torch.equal(ours[key], value)
                 for key, value in theirs.items()

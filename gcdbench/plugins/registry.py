@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 import gcdbench_methods
 from gcdbench.errors import GcdbenchError, describe, unknown
 from gcdbench.files import fingerprint
+from gcdbench.sources import import_current
 
 if TYPE_CHECKING:
     from gcdbench.method import Method
@@ -44,7 +45,7 @@ class Source:
         from gcdbench.method import Method
 
         try:
-            module = importlib.import_module(self.module) if self.module else self._run_file()
+            module = import_current(self._import)
             members = [getattr(module, self.attribute)] if self.attribute else vars(module).values()
         except (Exception, SystemExit) as error:
             raise BrokenPlugin(f"The plugin {self.label} is broken: {describe(error)}") from error
@@ -56,10 +57,11 @@ class Source:
             and (self.attribute or f"{member.__module__}.".startswith(f"{module.__name__}."))
         ]
 
-    def _run_file(self) -> ModuleType:
+    def _import(self) -> ModuleType:
+        if self.module:
+            return importlib.import_module(self.module)
         assert self.path
-        source = self.path.read_bytes()
-        module = ModuleType(f"gcdbench_plugin_{fingerprint(str(self.path), source)}")
+        module = ModuleType(f"gcdbench_plugin_{fingerprint(str(self.path))}")
         if module.__name__ in sys.modules:
             return sys.modules[module.__name__]
         if str(self.path.parent) not in sys.path:  # So that it can import its neighbours.
@@ -67,7 +69,7 @@ class Source:
         module.__file__ = str(self.path)
         sys.modules[module.__name__] = module
         try:
-            exec(compile(source, self.path, "exec"), vars(module))
+            exec(compile(self.path.read_bytes(), self.path, "exec"), vars(module))
         except BaseException:
             del sys.modules[module.__name__]
             raise

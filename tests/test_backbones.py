@@ -1,0 +1,154 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from torchvision import transforms as T
+
+from gcdbench.backbones import encoder as encoder_module
+from gcdbench.backbones.catalogue import BACKBONES, TINY, Backbone, find_backbone
+from gcdbench.backbones.fold import can_fold
+from gcdbench.backbones.network import Network, geometry
+from gcdbench.backbones.trunk import Trunk
+from gcdbench.backbones.views import ImageSet, ViewLoader
+from gcdbench.compute import choose_compute
+from gcdbench.plugin import CROP_AND_FLIP, Encoder, GcdbenchError, Tuning, Views
+from gcdbench_methods.fsgcd import Adapter
+from helpers import CPU, assert_same_loss_and_gradients, tiny_problem
+
+SHAPE = geometry(BACKBONES[TINY], 16)
+SMALL = {
+    "img_size": 16,
+    "patch_size": 4,
+    "embed_dim": 32,
+    "num_heads": 2,
+    "depth": 3,
+    "num_classes": 0,
+}
+
+
+def tiny_trunk(compute=CPU):
+    return tiny_problem(compute=compute).inputs.trunk(BACKBONES[TINY], 16)
+
+
+def bank_views(images):
+    return Views(np.array(images), np.array(images) % 3, CROP_AND_FLIP, reusable=True)
+
+
+@pytest.mark.parametrize("cut", [1, 2])
+@pytest.mark.parametrize(
+    ("options", "foldable"),
+    [
+        ({}, True),
+        ({"init_values": 0.5, "reg_tokens": 2}, True),
+        ({"pre_norm": True, "qkv_bias": False, "num_classes": 8}, True),
+        ({"qk_norm": True}, False),
+        ({"global_pool": "avg"}, False),
+    ],
+)
+def test_trunk_and_tail_equal_the_whole_model(options, foldable, cut):
+    model, pixels = (
+        timm.create_model("vit_tiny_patch16_224", **SMALL | options),
+        torch.randn(5, 3, 16, 16),
+    )
+    for parameter in model.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    assert can_fold(model) == foldable
+    network, mix = (
+        Network(model, replace(SHAPE, foldable=foldable)),
+        torch.randn_like(model(pixels)),
+    )
+    ours = network.tail(network.trunk(pixels, cut), cut)
+    assert_same_loss_and_gradients(
+        (ours * mix).sum(), (model(pixels) * mix).sum(), model.parameters()
+    )
+
+
+@pytest.mark.parametrize("memory", [1e9, 1])
+def test_adapters_run_beside_each_mlp_with_or_without_recomputation(memory, monkeypatch):
+    monkeypatch.setattr(encoder_module, "ACTIVATION_BYTES", memory)
+    trunk, views = tiny_trunk(), bank_views(range(9))
+    trunk.chunk_rows = 4
+    encoder, model = Encoder(trunk, Tuning(0, Adapter)).eval(), trunk.network.model
+    x = model._pos_embed(model.patch_embed(trunk.loader.load(views)))
+    for block, adapter in zip(model.blocks, encoder.adapters, strict=True):
+        x = x + block.attn(block.norm1(x))
+        x = x + block.mlp(block.norm2(x)) + 0.1 * adapter.up(adapter.down(x).relu())
+    expected = model.forward_head(model.norm(x))
+    assert_same_loss_and_gradients(
+        encoder(views).sin().sum(), expected.sin().sum(), encoder.parameters()
+    )
+
+
+def test_a_model_that_cannot_be_cut_trains_on_the_plain_path():
+    backbone = Backbone("beit", "beit_base_patch16_224", "", pretrained=False)
+    trunk, views = Trunk(tiny_trunk().images, backbone, 16, CPU), bank_views(range(4))
+    encoder = Encoder(trunk, Tuning()).eval()
+    assert not trunk.shape.cuttable
+    torch.testing.assert_close(encoder(views), trunk.network.model(trunk.loader.load(views)))
+    encoder(views).sum().backward()
+    assert all(parameter.grad is not None for parameter in encoder.parameters())
+    with pytest.raises(GcdbenchError, match="Adapters need"):
+        Encoder(trunk, Tuning(0, Adapter))
+
+
+@pytest.mark.parametrize("size", [(50, 37), (20, 91), (8, 8)])
+def test_views_are_torchvisions_resize_crop_and_flip(size):
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8))
+    loader = ViewLoader(ImageSet(lambda _: image, np.array([7], np.uint64)), SHAPE, CPU)
+    steps = [
+        T.Resize(18, T.InterpolationMode.BICUBIC),
+        T.ToTensor(),
+        T.Normalize(SHAPE.mean, SHAPE.std),
+    ]
+    resized = T.Compose(steps)(image)
+    torch.testing.assert_close(
+        loader.load(Views.centred(np.array([0])))[0], T.CenterCrop(16)(resized)
+    )
+
+    crops = resized.unfold(1, 16, 1).unfold(2, 16, 1).flatten(1, 2).transpose(0, 1)
+    possible = torch.cat([crops, crops.flip(3)]).flatten(1)
+    drawn = loader.load(Views(np.zeros(60, np.int64), np.arange(60), CROP_AND_FLIP, False))
+    gaps, which = (drawn.flatten(1)[:, None] - possible).abs().amax(2).min(1)
+    assert gaps.max() < 1e-5
+    assert 15 < (which >= len(crops)).sum() < 45
+    assert len(which.unique()) > 12
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_the_cache_never_changes_a_value(precision, monkeypatch):
+    compute, some = choose_compute("cpu", precision), [41, 3, 3, 17]
+    monkeypatch.setenv("GCDBENCH_CACHE_GB", "0")
+    uncached = (
+        tiny_trunk(compute).tokens(bank_views(some), 2),
+        tiny_trunk(compute).features(bank_views(some)),
+    )
+    monkeypatch.delenv("GCDBENCH_CACHE_GB")
+    tiny_trunk(compute).tokens(bank_views(range(60)), 2)
+    tiny_trunk(compute).features(bank_views(range(60)))
+    monkeypatch.setattr(Network, "load", None)
+    assert torch.equal(tiny_trunk(compute).tokens(bank_views(some), 2), uncached[0])
+    assert torch.equal(tiny_trunk(compute).features(bank_views(some)), uncached[1])
+
+
+@pytest.mark.parametrize("budget", [0, 10**9])
+def test_tokens_kept_in_device_memory_equal_those_from_disk(budget):
+    trunk, views = tiny_trunk(), bank_views([5, 9, 5, 2])
+    expected, asked = trunk.tokens(views, 2), []
+    trunk._gpu_budget = budget
+    for _ in range(2):
+        tokens = trunk._tokens_in_memory(
+            views, 2, lambda rows: asked.append(rows) or expected[rows], True
+        )
+        assert torch.equal(tokens, expected)
+    assert len(asked) == (1 if budget else 2)
+
+
+def test_backbones_by_name():
+    assert find_backbone("vit_small_patch16_224.dino").timm_name == "vit_small_patch16_224.dino"
+    assert geometry(BACKBONES["dinov2"], 64).resolution == 70
+    assert geometry(BACKBONES["clip"], 224).feature_width == 512
+    with pytest.raises(GcdbenchError, match="not a vision transformer"):
+        geometry(find_backbone("resnet18"), 224)

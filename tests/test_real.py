@@ -1,0 +1,97 @@
+"""With real weights, which are downloaded, and real data. Run them with `pytest -m real`."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import open_clip
+import pytest
+import timm
+import torch
+
+import gcdbench
+from gcdbench.backbones.catalogue import BACKBONES
+from gcdbench.backbones.text import TextEncoder
+from gcdbench.backbones.trunk import Trunk
+from gcdbench.backbones.views import ImageSet, Views
+from gcdbench.data.catalogue import load_dataset
+from gcdbench.data.corpora import open_corpus
+from gcdbench_splits import cifar100_development_part, fingerprints
+from helpers import CPU
+
+pytestmark = pytest.mark.real
+DATA = Path(os.environ.get("GCDBENCH_TEST_DATA", "missing")).resolve()
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="GCDBENCH_TEST_DATA is not set")
+COPIES = {
+    "cifar100": DATA / "cifar100",
+    "cub": DATA / "metadata/cub",
+    "scars": DATA / "metadata/scars",
+}
+
+
+@pytest.mark.parametrize("name", ["dino", "clip", "dinov2", "dinov2-small"])
+@torch.no_grad()
+def test_features_equal_those_of_the_plain_model(name):
+    digits, views = load_dataset("digits"), Views.centred(np.arange(2))
+    trunk = Trunk(ImageSet(digits.items.load, digits.keys), BACKBONES[name], 224, CPU)
+    if name == "clip":
+        model = open_clip.create_model("ViT-B-16-quickgelu", pretrained="openai").visual
+    else:
+        model = timm.create_model(
+            BACKBONES[name].timm_name, pretrained=True, num_classes=0, img_size=224
+        )
+    expected = model.eval()(trunk.loader.load(views))
+    assert trunk.shape.foldable
+    assert (trunk.features(views) - expected).norm() < 1e-3 * expected.norm()
+
+
+@torch.no_grad()
+def test_caption_vectors_equal_open_clips():
+    texts = ["a dog", "two women waiting at a bench", "word " * 200]
+    model = open_clip.create_model("ViT-B-16-quickgelu", pretrained="openai").eval()
+    expected = model.encode_text(open_clip.tokenize(texts), normalize=True)
+    torch.testing.assert_close(
+        TextEncoder(BACKBONES["clip"], CPU).encode(texts), expected, atol=1e-5, rtol=0
+    )
+
+
+def test_training_on_digits_beats_chance_by_far():
+    results = gcdbench.run("ss-kmeans,simgcd,cms", "digits", preset="quick")
+    assert all(result.metrics.standard.all > 45 for result in results)
+    assert all(r.curve[-1].loss < r.curve[0].loss for r in results if r.curve)
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("name", "protocol", "sizes", "first", "total"),
+    [
+        ("cifar100", "standard", (20_000, 30_000), [0, 3, 4, 8, 9], 499_515_527),
+        ("cifar100", "fewshot", (250, 49_750), [282, 459, 580, 658, 1148], 6_652_619),
+        ("cub", "standard", (1_498, 4_496), [1, 4, 5, 6, 9], 4_561_112),
+        ("scars", "standard", (2_000, 6_144), [3, 4, 7, 8, 11], 8_193_408),
+    ],
+)
+def test_splits_equal_the_official_ones(name, protocol, sizes, first, total):
+    split = gcdbench.split(name, protocol=protocol, data=COPIES[name])
+    assert (split.dataset.name, len(split.labelled), len(split.unlabelled)) == (name, *sizes)
+    assert (split.labelled[:5].tolist(), split.labelled.sum()) == (first, total)
+
+
+@needs_data
+@pytest.mark.parametrize("protocol", ["standard", "fewshot", "ncd", "longtail"])
+def test_stored_fingerprints_and_the_development_part(protocol):
+    for name, copy in COPIES.items():
+        assert (
+            gcdbench.split(name, protocol=protocol, data=copy).fingerprint
+            == fingerprints()[name][protocol]
+        )
+    quick = gcdbench.split("cifar100", protocol=protocol, preset="quick", data=COPIES["cifar100"])
+    assert set(quick.indices) <= set(cifar100_development_part())
+
+
+@needs_data
+def test_real_caption_files():
+    assert next(iter(open_corpus(str(DATA / "captions/cc3m-sample.tsv")))).startswith(
+        "author : a life"
+    )
+    assert len(open_corpus(str(DATA / "captions/coco-sample.json"))) == 5
