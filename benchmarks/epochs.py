@@ -29,7 +29,10 @@ EIGHT = [("simgcd", {"entropy_weight": weight}) for weight in np.linspace(0.5, 4
 
 
 def part_of(split, images):
-    return split.keep(np.random.default_rng(0).permutation(len(split.indices)) < images)
+    """A random part, with at least two labelled images."""
+    lots = np.random.default_rng(0).random(len(split.indices))
+    lots[np.flatnonzero(split.labelled_mask)[[0, -1]]] = -1
+    return split.keep(lots.argsort().argsort() < images)
 
 
 def solve(problem, runs):

@@ -35,8 +35,27 @@ class Compute:
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
 
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Make a GPU the current one, so that seeds reach it. On a CPU, stop threads from racing
+        to add up the gradient of `x[rows]`, which would round differently each time."""
+        if self.on_gpu:
+            with torch.cuda.device(self.device):
+                yield
+            return
+        before = torch.get_deterministic_debug_mode()
+        torch.set_deterministic_debug_mode(before or "warn")
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+        try:
+            yield
+        finally:
+            torch.set_deterministic_debug_mode(before)
+
     def pin(self, tensor: Tensor) -> Tensor:
-        return tensor.pin_memory() if self.on_gpu else tensor
+        if not self.on_gpu:
+            return tensor
+        with torch.cuda.device(self.device):  # A loader thread would otherwise wake the first GPU.
+            return tensor.pin_memory()
 
     def upload(self, tensor: Tensor) -> Tensor:
         """Copy from the host without making it wait for the GPU."""
@@ -63,19 +82,6 @@ def _has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.cpu._is_avx512_bf16_supported()
-
-
-@contextmanager
-def repeatable(compute: Compute) -> Iterator[None]:
-    """CPU threads otherwise race to add up the gradient of `x[rows]`, and round differently."""
-    before = torch.get_deterministic_debug_mode()
-    if not compute.on_gpu:
-        torch.set_deterministic_debug_mode(before or "warn")
-        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    try:
-        yield
-    finally:
-        torch.set_deterministic_debug_mode(before)
 
 
 def keep_freed_memory() -> None:

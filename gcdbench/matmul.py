@@ -4,7 +4,6 @@ PyTorch sends fp32 products to MKL, which leaves half of a recent AMD core idle.
 oneDNN, does not, and gives the same fp32 arithmetic.
 """
 
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -55,22 +54,20 @@ class FastLinear(nn.Linear):
     """A linear layer that multiplies in the run's precision. Outside autocast it returns fp32."""
 
     compute: Compute
-
-    @cached_property
-    def _frozen_weight(self) -> Tensor:
-        return self.weight.to(self.compute.dtype)
+    fixed_weight: Tensor | None = None  # Already converted, for a layer that can never change.
 
     def forward(self, input: Tensor) -> Tensor:
         dtype = self.compute.dtype
-        weight = self.weight.to(dtype) if self.weight.requires_grad else self._frozen_weight
+        weight = self.weight.to(dtype) if self.fixed_weight is None else self.fixed_weight
         output = inner(input.to(dtype), weight, None if self.bias is None else self.bias.to(dtype))
         return output if torch.is_autocast_enabled(input.device.type) else output.float()
 
 
-def speed_up(module: nn.Module, compute: Compute) -> None:
+def speed_up(module: nn.Module, compute: Compute, fixed: bool = False) -> None:
     """Turn every plain linear layer of `module` into a `FastLinear`, in place."""
     for layer in module.modules():
         if type(layer) is nn.Linear:
             layer.__class__ = FastLinear
         if isinstance(layer, FastLinear):
             layer.compute = compute
+            layer.fixed_weight = layer.weight.detach().to(compute.dtype) if fixed else None

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from gcdbench.data.catalogue import DEVELOPMENT_SETS
 from gcdbench.data.dataset import Dataset
 from gcdbench.errors import GcdbenchError, unknown
 from gcdbench.files import fingerprint
@@ -146,10 +147,13 @@ def subsample(split: Split, preset: Preset) -> Split:
 
 def data_record(split: Split) -> DataRecord:
     dataset = split.dataset
+    notes = [fingerprints().get(dataset.name, {}).get("copies", {}).get(dataset.fingerprint)]
+    if dataset.name in DEVELOPMENT_SETS or (dataset.name, split.preset) == ("cifar100", "quick"):
+        notes.append("These are development images, on which our own defaults were chosen.")
     return DataRecord(
         dataset=dataset.name,
         dataset_fingerprint=dataset.fingerprint,
-        note=fingerprints().get(dataset.name, {}).get("copies", {}).get(dataset.fingerprint),
+        note=" ".join(filter(None, notes)) or None,
         protocol=split.protocol,
         changed=split.changed,
         split_fingerprint=split.fingerprint,

@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -152,3 +153,17 @@ def test_backbones_by_name():
     assert geometry(BACKBONES["clip"], 224).feature_width == 512
     with pytest.raises(GcdbenchError, match="not a vision transformer"):
         geometry(find_backbone("resnet18"), 224)
+
+
+def test_a_frozen_copy_of_an_encoder_follows_updates_to_its_weights():
+    student, views = (
+        Encoder(tiny_trunk(choose_compute("cpu", "bf16")), Tuning()),
+        bank_views(range(4)),
+    )
+    teacher = copy.deepcopy(student).requires_grad_(False)
+    before = teacher(views)
+    student.blocks[0].mlp.fc1.weight.data *= 3
+    assert torch.equal(teacher(views), before)
+    teacher.load_state_dict(student.state_dict())
+    assert torch.equal(teacher(views), student(views))
+    assert not torch.equal(teacher(views), before)

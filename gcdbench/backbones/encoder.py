@@ -46,8 +46,9 @@ class Encoder(nn.Module):
         shape = trunk.shape
         self.width = shape.feature_width
         self._trunk, self._cut = trunk, tuning.first_block(shape)
-        self._network = trunk.network.with_trainable_blocks(shape.depth - tuning.blocks)
-        self.blocks = nn.ModuleList(self._network.model.blocks[shape.depth - tuning.blocks :])
+        first_trained = shape.depth - tuning.blocks
+        self._network = trunk.network.with_trainable_blocks(first_trained, trunk.compute)
+        self.blocks = nn.ModuleList(self._network.model.blocks[first_trained:])
         self.adapters = nn.ModuleList(
             [tuning.adapter(shape.width) for _ in range(shape.depth)] if tuning.adapter else []
         )

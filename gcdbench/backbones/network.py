@@ -102,14 +102,14 @@ class Network:
         if compute.precision == "bf16" and not compute.on_gpu:
             for block in model.blocks:  # The CPU's fused kernel does not use its bf16 units.
                 block.attn.fused_attn = False
-        speed_up(model.eval().requires_grad_(False).to(compute.device), compute)
+        speed_up(model.eval().requires_grad_(False).to(compute.device), compute, fixed=True)
         return cls(model, shape)
 
-    def with_trainable_blocks(self, cut: int) -> "Network":
+    def with_trainable_blocks(self, cut: int, compute: Compute) -> "Network":
         """A copy that owns the blocks from `cut` on, and shares the earlier ones."""
         shared = {id(block): block for block in self.model.blocks[:cut]}
         model = copy.deepcopy(self.model, shared)
-        model.blocks[cut:].requires_grad_(True)
+        speed_up(model.blocks[cut:].requires_grad_(True), compute)
         return Network(model, self.shape)
 
     def trunk(self, pixels: Tensor, cut: int) -> Tensor:

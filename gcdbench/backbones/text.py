@@ -102,5 +102,7 @@ class TextEncoder:
         if self.backbone.pretrained:
             with safe_open(weights_path(self.backbone), "pt") as weights:
                 model.load_state_dict({key: weights.get_tensor(key) for key in model.state_dict()})
-        speed_up(model.eval().requires_grad_(False).to(self.compute.device), self.compute)
+        speed_up(
+            model.eval().requires_grad_(False).to(self.compute.device), self.compute, fixed=True
+        )
         return model

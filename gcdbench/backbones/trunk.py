@@ -49,6 +49,9 @@ class Trunk:
         self._on_disk: dict[Hashable, RowCache] = {}
         self._on_gpu: dict[tuple[Augment, int, int], Tensor] = {}
 
+    def __deepcopy__(self, memo: object) -> "Trunk":
+        return self  # So that a method can copy its encoder, as for a momentum teacher.
+
     @cached_property
     def network(self) -> Network:
         return Network.load(self.backbone, self.shape, self.compute)

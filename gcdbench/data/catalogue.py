@@ -102,6 +102,7 @@ BENCHMARKS = {
     ),
 }
 NAMES = (*BENCHMARKS, DIGITS)
+DEVELOPMENT_SETS = (DIGITS, "cub50", "cifar100-dev")
 
 
 def load_dataset(name: str | Path, data: Path | None = None) -> Dataset:

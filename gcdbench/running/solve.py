@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from gcdbench.clock import Clock
-from gcdbench.compute import repeatable
 from gcdbench.errors import GcdbenchError
 from gcdbench.method import Assignment, Method, TrainedMethod
 from gcdbench.metrics import Ids, accuracy, name_known_clusters
@@ -57,7 +56,7 @@ def solve_together(
         while positions:
             job = min(positions, key=positions.__getitem__)
             try:
-                with clocks[job].running(), repeatable(job.problem.compute):
+                with clocks[job].running(), job.problem.compute.active():
                     positions[job] = next(steps[job])
                 continue
             except StopIteration as finished:

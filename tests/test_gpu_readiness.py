@@ -1,0 +1,66 @@
+"""What can be known of the GPU path without a GPU."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gcdbench.backbones.catalogue import BACKBONES, TINY
+from gcdbench.clock import Clock
+from gcdbench.compute import choose_compute
+from gcdbench.running.solve import solve
+from gcdbench.training.checkpoint import Checkpoint
+from helpers import tiny_job, tiny_problem
+
+BF16 = choose_compute("cpu", "bf16")
+
+
+class Waits(TorchDispatchMode):
+    """Records the operations whose result the host has to wait for."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        by_mask = (
+            "aten.index" in str(operation)
+            and isinstance(arguments[1], list | tuple)
+            and any(index is not None and index.dtype == torch.bool for index in arguments[1])
+        )
+        shaped_by_data = (
+            torch.Tag.dynamic_output_shape in operation.tags and "aten.index" not in str(operation)
+        )
+        if by_mask or shaped_by_data or torch.Tag.data_dependent_output in operation.tags:
+            self.seen.append(operation)
+        return operation(*arguments, **options or {})
+
+
+def test_the_detector_sees_a_wait():
+    with Waits() as waits:
+        values = torch.arange(3)
+        values[values > 0].sum().item()
+    assert len(waits.seen) == 2
+
+
+@pytest.mark.parametrize("name", ["gcd", "simgcd", "cms", "fsgcd", "vlm-ncd", "selex", "uno+"])
+def test_no_training_step_waits_for_the_device(name):
+    job = tiny_job(name, tiny_problem(compute=BF16), batch_size=10)
+    steps = solve(job, Checkpoint(Path("none"), time_share=0), Clock())
+    while next(steps) != (-1, 0, 0):
+        pass
+    with Waits() as waits:
+        assert next(steps) == (-1, 0, 1)
+    steps.close()
+    assert waits.seen == []
+
+
+def test_the_trunk_compiles_as_one_graph():
+    network = tiny_problem(compute=BF16).inputs.trunk(BACKBONES[TINY], 16).network
+    pixels, compiled = (
+        torch.randn(4, 3, 16, 16),
+        torch.compile(network.trunk, fullgraph=True, backend="eager"),
+    )
+    with torch.no_grad(), BF16.autocast():
+        assert torch.equal(compiled(pixels, 2), network.trunk(pixels, 2))
