@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -18,6 +19,7 @@ FILE_NAME = "predictions.csv"
 # Whole numbers as NumPy, pandas and spreadsheets write them: 7, 7.0, 7,00 or 7.000e+00. Three
 # zeros alone may as well mean thousands.
 _WHOLE = re.compile(r"[+-]?\d+(?:[.,](?!000$)0*|(?:\.\d*)?e\+?\d\d?)?", re.IGNORECASE | re.ASCII)
+_FAILED_NUMBER = re.compile(r"[+-]?(nan|inf|infinity)|n/a|#[a-z/0]+[!?]?", re.IGNORECASE)
 _ROUNDED_BY_SPREADSHEET = re.compile(r"\d(?:[.,]\d{1,6})?E\+\d\d")
 
 
@@ -30,6 +32,7 @@ def write_predictions(path: Path, clusters: Ids, split: Split) -> None:
 def _read_file(path: Path) -> dict[int, str]:
     rows = []
     for line, (index, cluster) in read_columns(path, ["index"], ["cluster"]):
+        index, cluster = normalize("NFKC", index), normalize("NFKC", cluster)
         if (number := _whole_number(index)) is None:
             raise GcdbenchError(f"{path}, line {line}: the index '{index}' is not a whole number.")
         if not cluster:
@@ -72,7 +75,14 @@ def load_clusters(source: str | Path | Mapping[int, object], split: Split) -> Id
 def _number_clusters(texts: set[str]) -> dict[str, int]:
     """Small ids keep their values, and others their order, which settles ties in the matching."""
     numbers = {text: number for text in texts if (number := _whole_number(text)) is not None}
-    if len(numbers) < len(texts):
+    words = texts - set(numbers)
+    if numbers and words and all(map(_FAILED_NUMBER.fullmatch, words)):
+        raise GcdbenchError(
+            f"The clusters are numbers except for '{min(words)}', which looks like a missing "
+            "value. Give those images a cluster."
+        )
+    padded = [text for text in numbers if re.match(r"0\d", text)]
+    if words or any(str(numbers[text]) in texts for text in padded):  # 007 is not 7.
         return {text: rank for rank, text in enumerate(sorted(texts, key=_natural_order))}
     if all(0 <= number < LARGEST_SQUARE for number in numbers.values()):
         return numbers

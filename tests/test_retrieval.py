@@ -57,6 +57,8 @@ def test_unpadded_encoding_equals_padded_and_is_cached(monkeypatch):
         ("c.txt", "\ufeff{0}\r\n\r\n  {1} \r\n{0}\r\n{2}"),
         ("cc3m.tsv", "{0}\thttp://x/1.jpg\n{1}\thttp://x/2.jpg\n\n{2}\thttps://x/3.jpg\n"),
         ("cc12m.tsv", "http://x/1.jpg\t{0}\nhttp://x/2.jpg\t{1}\nhttps://x/3.jpg\t{2}\n"),
+        ("saved.tsv", '0\t"http://x/1"\t"a ""quoted"" dog"\n1\thttp://x/2\t{1}\n2\t\t"{2}"\n'),
+        ("tabs.tsv", "{0}\thttp://x/1\n{1}\thttp://x/2\nun\tcafe\u0301, 猫\thttp://x/3\n"),
         ("headed.TSV", "url\tcaption\r\nhttp://x/1\t{0}\r\nhttp://x/2\t{1}\r\nhttp://x/3\t{2}\r\n"),
     ],
 )

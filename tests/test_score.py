@@ -43,10 +43,13 @@ def test_saved_shuffled_and_renamed_predictions_score_as_clean_ones(cli, tmp_pat
     )
 
 
-def test_ids_such_as_na_and_none_are_clusters_of_their_own(cli, tmp_path, rows):
+@pytest.mark.parametrize(
+    "ids", [["NA", "None", "007", "7", "null", "nan"], ["007", "7", "07", "1", "2", "3"]]
+)
+def test_ids_such_as_na_and_007_are_clusters_of_their_own(cli, tmp_path, rows, ids):
     write(
         tmp_path,
-        [(index, ["NA", "None", "007", "7", "null", "nan"][cluster]) for index, cluster in rows],
+        [(index, ids[cluster]) for index, cluster in rows],
     )
     assert json.loads(cli(SCORE).out)["all"] == pytest.approx(7700 / 90)
 
@@ -65,6 +68,8 @@ def test_ids_such_as_na_and_none_are_clusters_of_their_own(cli, tmp_path, rows):
         (lambda rows: [("1.5", 0), *rows], {}, "line 2: the index '1.5'"),
         (lambda rows: [(rows[0][0], ""), *rows[1:]], {}, "has no cluster"),
         (list, {"line": "{},1.2345{}E+18\n"}, "a spreadsheet has rounded"),
+        (lambda rows: [(rows[0][0], "nan"), *rows[1:]], {}, "looks like a missing value"),
+        (lambda rows: [(rows[0][0], "#DIV/0!"), *rows[1:]], {}, "looks like a missing value"),
         (list, {"header": ""}, "needs a header row"),
         (list, {"header": "index,cluster,cluster\n"}, "two columns"),
         (list, {"line": "{},{},5\n"}, "more cells than headings"),
@@ -87,6 +92,14 @@ def test_a_named_score_joins_the_table_and_is_never_overwritten(cli, tmp_path, r
     [row] = json.loads(cli("table --format json").out)
     assert (row["method"], row["kind"], row["seeds"]) == ("../their method", "external", 2)
     assert "(external)" in cli("table").out
+
+
+def test_full_width_digits_are_digits(cli, tmp_path, rows):
+    write(tmp_path, [(rows[0][0], chr(0xFF10 + rows[0][1])), *rows[1:]])
+    assert (
+        json.loads(cli(SCORE).out)["nmi"]
+        == gcdbench.score(dict(rows), gcdbench.split("vectors.npz")).nmi
+    )
 
 
 def test_the_api_scores_a_mapping(vectors, rows):

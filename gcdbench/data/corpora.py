@@ -1,12 +1,15 @@
 """Caption corpora, read as streams so that their size does not matter."""
 
 import json
+import re
 from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import compress, islice
+from itertools import compress, dropwhile, islice
 from pathlib import Path
+from statistics import mode
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +20,8 @@ from gcdbench.errors import GcdbenchError, unknown
 from gcdbench.files import content_key, fingerprint
 
 MOST_CHARACTERS = 2500  # More than CLIP's 77 tokens can span.
+_ADDRESS = re.compile(r"https?://\S+", re.IGNORECASE)
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 COCO = Archive(
     "https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip",
     37,
@@ -55,7 +60,9 @@ class Corpus:
 
     def _tidied(self) -> Iterator[str]:
         try:
-            yield from filter(None, (" ".join(t.split())[:MOST_CHARACTERS] for t in self.read()))
+            for text in self.read():
+                if words := normalize("NFC", text).split():
+                    yield " ".join(words)[:MOST_CHARACTERS]
         except UnicodeError as error:
             raise GcdbenchError(f"{self.name} is not UTF-8 text. Save it as UTF-8.") from error
 
@@ -120,23 +127,26 @@ def _read_conceptual(path: Path) -> Iterator[str]:
     """CC3M has the caption first and CC12M the address. The first rows decide which this is."""
 
     def is_address(field: str) -> bool:
-        return field.strip(' "').lower().startswith(("http://", "https://"))
+        return _ADDRESS.fullmatch(field.strip(' "')) is not None
 
-    sample = [line for line in islice(_read_lines(path), 1000) if "\t" in line]
-    first = sum(is_address(line.partition("\t")[0]) for line in sample)
-    last = sum(is_address(line.rstrip().rpartition("\t")[2]) for line in sample)
-    if first == last:
+    def rows() -> Iterator[list[str]]:
+        split = (line.rstrip("\n").split("\t") for line in _read_lines(path))
+        return dropwhile(lambda fields: not any(map(is_address, fields)), split)  # Any header.
+
+    sample = [fields for fields in islice(rows(), 1000) if len(fields) > 1]
+    if not sample:
         raise GcdbenchError(
             f"{path} has no column of addresses beside its captions, as Conceptual Captions does. "
-            "Save the captions alone, one a line, as a .txt file."
+            "Separate the columns by tabs, or save the captions alone as a .txt file."
         )
-    for line in _read_lines(path):
-        if first > last:
-            address, _, caption = line.partition("\t")
-        else:
-            caption, _, address = line.rstrip().rpartition("\t")
-        if is_address(address):  # A header is not a caption.
-            yield caption
+    width = mode(map(len, sample))
+    columns = zip(*(fields for fields in sample if len(fields) == width), strict=True)
+    words = [sum(len(f.split()) for f in column if not is_address(f)) for column in columns]
+    at = words.index(max(words))
+    for fields in rows():
+        caption = " ".join(fields[at : at + 1 + max(len(fields) - width, 0)])  # It may hold tabs.
+        # The official files quote nothing, but a spreadsheet that saves them does.
+        yield caption[1:-1].replace('""', '"') if _QUOTED.fullmatch(caption) else caption
 
 
 def _read_parquet(path: Path, column: str) -> Iterator[str]:
