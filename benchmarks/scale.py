@@ -1,6 +1,6 @@
 """Time and peak memory on large generated inputs. Each measurement is a process of its own.
 
-python benchmarks/scale.py features files photos ward corpus
+python benchmarks/scale.py features files photos steps ward corpus
 """
 
 import sys
@@ -63,6 +63,33 @@ def photos(folder):
         report(f"ss-kmeans on 100 {name} photos", *GCDBENCH, *run, "--dataset", folder / name)
 
 
+def steps(folder):
+    """The methods that keep the most for their backward pass, at 224 px in fp32."""
+    rng = np.random.default_rng(0)
+    for method, count, more in (
+        ("fsgcd", 32, ["--set", "fsgcd.pretrain=false"]),
+        ("selex", 128, []),
+    ):
+        for number in range(count):
+            (parent := folder / method / str(number % 4)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(
+                parent / f"{number}.png"
+            )
+        options = ["--preset", "paper", "--precision", "fp32", "--set", "all.epochs=1", *more]
+        report(
+            f"One full batch of {method}",
+            *GCDBENCH,
+            "run",
+            "--methods",
+            method,
+            "--dataset",
+            folder / method,
+            "--results",
+            folder,
+            *options,
+        )
+
+
 def in_children(name, sizes):
     def run(folder):
         for size in sizes:
@@ -90,6 +117,7 @@ if __name__ == "__main__":
         "features": features,
         "files": files,
         "photos": photos,
+        "steps": steps,
         "ward": in_children("ward", (50_000, 127_000)),
         "corpus": in_children("corpus", (100_000, 1_000_000)),
     }

@@ -27,6 +27,12 @@ class Clock:
 _running: ContextVar[Clock | None] = ContextVar("running", default=None)
 
 
+def cold_time() -> float:
+    """A time in seconds that also advances by the work which the running clock reuses."""
+    clock = _running.get()
+    return time.perf_counter() + (clock.reused_seconds if clock else 0.0)
+
+
 def charge(work: Hashable, seconds_each: float, items: int = 1) -> None:
     """Charge the running clock, once ever, for each item of `work` whose bit is set in `items`."""
     if clock := _running.get():

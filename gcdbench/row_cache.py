@@ -1,6 +1,5 @@
 """A disk cache of equal-sized array rows, each named by a 64-bit key of its content."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gcdbench import cache
-from gcdbench.clock import charge
+from gcdbench.clock import charge, cold_time
 from gcdbench.console import progress
 from gcdbench.files import atomic_write, fingerprint
 
@@ -58,10 +57,10 @@ class RowCache:
         with progress(description, len(distinct)) as advance:
             for start in range(0, len(distinct), piece_rows):
                 positions = distinct[start : start + piece_rows]
-                began = time.perf_counter()
+                began = cold_time()
                 rows[positions] = computed = compute(positions)
                 if store:
-                    seconds_each = (time.perf_counter() - began) / len(positions)
+                    seconds_each = (cold_time() - began) / len(positions)
                     self._write(keys[positions], computed, seconds_each)
                 advance(len(positions))
         rows[missing] = rows[missing[first][copies]]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gcdbench import cache
-from gcdbench.clock import Clock
+from gcdbench.clock import Clock, charge
 from gcdbench.row_cache import RowCache
 
 
@@ -83,3 +83,17 @@ def test_cache_command_shows_and_clears_but_keeps_downloads(cli):
     assert download.exists()
     cli("cache --clear downloads")
     assert not download.exists()
+
+
+def test_rows_made_from_cached_rows_cost_what_those_did():
+    key = np.array([1], np.uint64)
+
+    def fetch_one(name, compute):
+        with (clock := Clock()).running():
+            RowCache("features", name, (1,), np.uint64).fetch(
+                key, compute, piece_rows=1, description=""
+            )
+        return clock.reused_seconds
+
+    fetch_one("derived", lambda _: charge("tokens", 100.0) or key[:, None])
+    assert fetch_one("derived", None) >= 100

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import combinations, product
 from math import sqrt
 from statistics import fmean, stdev
 
@@ -53,10 +53,11 @@ def compare(results: Sequence[Result], first: str, second: str, options: Options
     for name in (first, second):
         if name not in (names := {entry.name for entry in entries}):
             raise unknown("method among these results:", name, names)
+    firsts, seconds = ([e for e in entries if e.name == name] for name in (first, second))
     pairs = [
         (a, b)
-        for a, b in product(*([e for e in entries if e.name == name] for name in (first, second)))
-        if a is not b and (a.setting, a.data) == (b.setting, b.data) and _shared_seeds(a, b)
+        for a, b in (combinations(firsts, 2) if first == second else product(firsts, seconds))
+        if (a.setting, a.data) == (b.setting, b.data) and _shared_seeds(a, b)
     ]
     like_for_like = {(a.setting, a.data) for a, b in pairs if a.backbone == b.backbone}
     pairs = [

@@ -115,10 +115,10 @@ def _arithmetic(job: Job) -> Iterator[tuple[Hashable, float]]:
 
 
 def _frozen_pass(trunk: Trunk, views: Views, cut: int | None) -> tuple[Hashable, float]:
-    missing = len(views)
+    missing, blocks = len(views), cut or trunk.shape.depth - 1
     if not needs_download(trunk.backbone):
-        missing = trunk.cache(views.augment, cut).count_missing(trunk.keys(views))
-    blocks = cut or trunk.shape.depth - 1
+        entries = [trunk.cache(views.augment, each) for each in {cut, blocks}]
+        missing = min(entry.count_missing(trunk.keys(views)) for entry in entries)
     return (trunk, views.identity, blocks), missing * blocks * trunk.shape.block_flops
 
 

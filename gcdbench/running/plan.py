@@ -27,10 +27,11 @@ class Plan:
     jobs: list[Job] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
-    def fail(self, message: str) -> None:
-        if message not in self.failures:
-            notice(message, "red")
-            self.failures.append(message)
+    def fail(self, *messages: str) -> None:
+        for message in messages:
+            if message not in self.failures:
+                notice(message, "red")
+                self.failures.append(message)
 
     @contextmanager
     def containing(self, method: str) -> Iterator[None]:
