@@ -12,6 +12,7 @@ from gcdbench.results import Metrics, Result, read_results
 if TYPE_CHECKING:
     import pandas as pd
 
+    from gcdbench.discovery.table import Placed
     from gcdbench.splits import Split
 
 
@@ -154,6 +155,31 @@ def load_results(results: str | Path = "results") -> Results:
     for problem in problems:
         notice(f"Skipped: {problem}", "yellow")
     return Results(found)
+
+
+def discover(
+    photos: str | Path,
+    labels: str | Path,
+    out: str | Path,
+    *,
+    backbone: str = "dino",
+    k: int | None = None,
+    resolution: int | None = None,
+    device: str = "auto",
+    seed: int = 0,
+) -> list["Placed"]:
+    """Group photos, given labels for a few. Writes a table, a page and a model to `out`."""
+    from gcdbench.discovery import workflow
+
+    folder, source, target = (Path(path).expanduser() for path in (photos, labels, out))
+    return workflow.discover(folder, source, target, backbone, k, resolution, device, seed)
+
+
+def predict(model: str | Path, photos: str | Path, *, device: str = "auto") -> list["Placed"]:
+    """Place photos in the groups of the model that `discover` wrote to this folder."""
+    from gcdbench.discovery import workflow
+
+    return workflow.predict(Path(model).expanduser(), Path(photos).expanduser(), device)
 
 
 def _several(value: str | Path | Sequence[str | Path]) -> list[Any]:

@@ -3,11 +3,14 @@
 import hashlib
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from gcdbench.errors import GcdbenchError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -25,6 +28,17 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_writable(folder: Path, option: str) -> None:
+    """Find out now, not after hours of work."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise GcdbenchError(
+            f"Cannot write to {folder} ({error.strerror}). Give another {option}."
+        ) from error
 
 
 def content_key(content: bytes) -> int:

@@ -15,19 +15,56 @@ from gcdbench.method import (
 )
 from gcdbench.parts import losses
 from gcdbench.parts.class_count import labelled_accuracy
+from gcdbench.parts.graph import NeighbourGraph
 from gcdbench.parts.heads import Cosine, WideHead, mlp, normal_linear, unit
 from gcdbench.parts.index import Index, nearest_others
 from gcdbench.parts.kmeans import Clustering, kmeans, semi_supervised_kmeans
 from gcdbench.parts.ward import Tree, ward
+from gcdbench.parts.whitening import principal_whitening, within_class_whitening
 from gcdbench.task import Task
 from gcdbench.training import samplers
 from gcdbench.training.optimisers import adamw, cosine, sgd
 from gcdbench.training.stage import Batch, Epoch, Stage
 
 __all__ = [
-    "CENTRE", "CROP_AND_FLIP", "Assignment", "Augment", "Batch", "Clustering", "Cosine", "Encoder",
-    "Epoch", "GcdbenchError", "Index", "Method", "Settings", "Setup", "Share", "Stage", "Task",
-    "TrainedMethod", "TrainingSettings", "Tree", "Tuning", "Views", "WideHead", "adamw", "cosine",
-    "inner", "kmeans", "labelled_accuracy", "losses", "mlp", "nearest_others", "normal_linear",
-    "samplers", "semi_supervised_kmeans", "sgd", "unit", "ward",
-]  # fmt: skip
+    "CENTRE",
+    "CROP_AND_FLIP",
+    "Assignment",
+    "Augment",
+    "Batch",
+    "Clustering",
+    "Cosine",
+    "Encoder",
+    "Epoch",
+    "GcdbenchError",
+    "Index",
+    "Method",
+    "NeighbourGraph",
+    "Settings",
+    "Setup",
+    "Share",
+    "Stage",
+    "Task",
+    "TrainedMethod",
+    "TrainingSettings",
+    "Tree",
+    "Tuning",
+    "Views",
+    "WideHead",
+    "adamw",
+    "cosine",
+    "inner",
+    "kmeans",
+    "labelled_accuracy",
+    "losses",
+    "mlp",
+    "nearest_others",
+    "normal_linear",
+    "principal_whitening",
+    "samplers",
+    "semi_supervised_kmeans",
+    "sgd",
+    "unit",
+    "ward",
+    "within_class_whitening",
+]

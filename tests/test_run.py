@@ -37,9 +37,10 @@ def test_a_run_is_recorded_printed_and_can_be_scored_again(cli, photos, tmp_path
 
 
 def test_a_repeat_does_only_the_missing_work(cli, vectors):
-    assert "2 of 2 runs to do" in cli("run --dataset vectors.npz").err
-    assert "2 of 4 runs to do" in cli("run --dataset vectors.npz --seeds 0,1").err
-    outcome = cli("run --dataset vectors.npz --seeds 1,0,1")
+    command = "run --dataset vectors.npz --methods kmeans,ss-kmeans"
+    assert "2 of 2 runs to do" in cli(command).err
+    assert "2 of 4 runs to do" in cli(f"{command} --seeds 0,1").err
+    outcome = cli(f"{command} --seeds 1,0,1")
     assert "runs to do" not in outcome.err
     assert "ss-kmeans" in outcome.out
     assert [(row["all"], row["seeds"]) for row in rows(cli)] == [(100, 2), (100, 2)]
@@ -111,7 +112,7 @@ def test_asking_for_a_curve_later_runs_again_with_the_same_score(photos):
         ("--seeds one", "whole numbers"),
         ("--device cuda:99", "No device"),
         ("--methods uno", "use uno+"),
-        ("--results photos/a/00.png", "Cannot write results"),
+        ("--results photos/a/00.png", "Cannot write to"),
     ],
 )
 def test_mistakes_are_refused_before_any_work(cli, photos, tmp_path, options, message):
@@ -207,6 +208,6 @@ def test_slurm_gets_an_array_of_bundles_that_can_be_requeued(cli, vectors, tmp_p
     outcome = cli("run --dataset vectors.npz --slurm partition=long --slurm cpus-per-task=2")
     assert outcome.status == 0, outcome.err
     assert "--partition=long" in (tmp_path / "script.sh").read_text()
-    assert np.array_equal([row["all"] for row in rows(cli)], [100, 100])
+    assert np.array_equal([row["all"] for row in rows(cli)], [100, 100, 100])
     assigned = launch.Assigned(Request([vectors]), frozenset())
     assert assigned.checkpoint().function is assigned

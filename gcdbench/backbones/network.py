@@ -52,6 +52,8 @@ class Geometry:
 @cache
 def geometry(backbone: Backbone, resolution: int) -> Geometry:
     """`resolution` is rounded up to a whole number of patches."""
+    if not 8 <= resolution <= 1024:
+        raise GcdbenchError(f"--resolution must be from 8 to 1024, not {resolution}.")
     with torch.device("meta"):
         model = _create(backbone, None)
     if not hasattr(model, "blocks") or not hasattr(model, "patch_embed"):

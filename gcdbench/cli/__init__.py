@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gcdbench.cli import housekeeping, plugins, reporting, running
+from gcdbench.cli import discovery, housekeeping, plugins, reporting, running
 from gcdbench.console import notice
 from gcdbench.errors import describe
 
@@ -21,6 +21,8 @@ app.command()(reporting.table)
 app.command()(reporting.compare)
 app.command()(running.split)
 app.command()(running.score)
+app.command()(discovery.discover)
+app.command()(discovery.predict)
 app.command("list")(housekeeping.list_names)
 app.command()(plugins.new)
 app.command()(plugins.check)

@@ -48,10 +48,15 @@ def _below_header(
                 f"{path}, line {reader.line_num}: more cells than headings. Put quotes around a "
                 f"value that holds {delimiter!r}."
             )
-        padded = [cell.strip() for cell in cells] + [""] * len(header)
+        padded = [_unguarded(cell.strip()) for cell in cells] + [""] * len(header)
         if any(wanted := [padded[header.index(name)] for name in names]):
             rows.append((reader.line_num, wanted))
     return rows
+
+
+def _unguarded(cell: str) -> str:
+    """Without the apostrophe that `to_csv` adds."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

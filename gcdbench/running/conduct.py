@@ -1,7 +1,6 @@
 """A request from start to end: plan, do the missing work, and gather the results."""
 
 import shutil
-import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,8 @@ from pathlib import Path
 import torch
 
 from gcdbench.compute import choose_compute
-from gcdbench.errors import GcdbenchError, describe
+from gcdbench.errors import GcdbenchError
+from gcdbench.files import check_writable
 from gcdbench.parts.captions import check_enough
 from gcdbench.results import Result
 from gcdbench.running import launch
@@ -41,15 +41,15 @@ def conduct(
     if dry_run:
         return [], plan.failures
 
-    _check_writable(results, len(plan.jobs) - len(done))
+    _check_room(results, len(plan.jobs) - len(done))
     ready = _fetch_what_is_needed(plan)
     if pending := [job for job in ready if not stored_result(job, results)]:
-        if slurm is not None:
-            plan.failures += launch.on_slurm(request, pending, slurm)
-        elif len(devices) > 1:
-            plan.failures += launch.on_devices(request, pending, devices)
-        else:
+        if slurm is None and len(devices) == 1:
             plan.failures += execute(pending, results)
+        elif slurm is None:
+            plan.fail(*launch.on_devices(request, pending, devices))
+        else:
+            plan.fail(*launch.on_slurm(request, pending, slurm))
     return [result for job in ready if (result := stored_result(job, results))], plan.failures
 
 
@@ -78,16 +78,10 @@ def _fetch_what_is_needed(plan: Plan) -> list[Job]:
     return list(ready.values())
 
 
-def _check_writable(results: Path, runs: int) -> None:
+def _check_room(results: Path, runs: int) -> None:
     if not runs:
         return
-    try:
-        results.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=results).close()
-    except OSError as error:
-        raise GcdbenchError(
-            f"Cannot write results to {results} ({describe(error)}). Give another --results."
-        ) from error
+    check_writable(results, "--results")
     if shutil.disk_usage(results).free < runs * BYTES_PER_RESULT:
         raise GcdbenchError(
             f"The results need about {runs * BYTES_PER_RESULT // 10**6} MB, and the disk of "

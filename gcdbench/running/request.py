@@ -40,8 +40,6 @@ class Request:
             raise GcdbenchError(f"--seeds needs whole numbers from 0 to {2**32 - 1}, as in 0,1,2.")
         if not self.datasets or not self.protocols:
             raise GcdbenchError("--dataset and --protocol cannot be empty.")
-        if self.resolution is not None and not 8 <= self.resolution <= 1024:
-            raise GcdbenchError(f"--resolution must be from 8 to 1024, not {self.resolution}.")
         if self.views is not None and not (self.views == 0 or 2 <= self.views <= 1024):
             raise GcdbenchError("--views must be from 2 to 1024, or 0 for fresh views.")
         for key, values in self.settings.items():

@@ -1,0 +1,58 @@
+"""The commands for a user's own photos: discover and predict."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gcdbench import api
+from gcdbench.cli.options import emit, option
+from gcdbench.errors import GcdbenchError
+
+PhotoFolder = Annotated[
+    Path, typer.Argument(help="A folder of photos, at any depth.", metavar="PHOTOS")
+]
+Device = Annotated[str, option("auto, cpu or cuda:N.", metavar="D")]
+
+
+def discover(
+    photos: PhotoFolder,
+    labels: Annotated[Path, option("A CSV of file and label, or a folder of example folders.")],
+    out: Annotated[Path, option("The folder for the table, the page and the model.")],
+    backbone: Annotated[str, option("See `list backbones`.", metavar="NAME")] = "dino",
+    k: Annotated[
+        str, option("The number of groups, known and new.", "--k", metavar="estimate|N")
+    ] = "estimate",
+    resolution: Annotated[
+        int | None, option("The image size in pixels. 112 is four times faster than 224.")
+    ] = None,
+    device: Device = "auto",
+    seed: Annotated[int, option("Of the clustering.")] = 0,
+) -> None:
+    """Group your own photos, given labels for a few.
+
+    The photos are only read. An earlier output in the same folder is moved aside.
+    """
+    if k != "estimate" and not k.isdecimal():
+        raise GcdbenchError(f"--k must be estimate or a number, not '{k}'.")
+    api.discover(
+        photos,
+        labels,
+        out,
+        backbone=backbone,
+        k=int(k) if k.isdecimal() else None,
+        resolution=resolution,
+        device=device,
+        seed=seed,
+    )
+
+
+def predict(
+    model: Annotated[Path, typer.Argument(help="The --out folder of `discover`.", metavar="DIR")],
+    photos: PhotoFolder,
+    device: Device = "auto",
+) -> None:
+    """Place more photos in the groups that `discover` found, as CSV."""
+    from gcdbench.discovery.table import as_csv
+
+    emit(as_csv(api.predict(model, photos, device=device)))

@@ -1,0 +1,40 @@
+"""A folder of photos."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from gcdbench.data.folders import image_paths
+from gcdbench.data.image_files import FileImages, readable_photos
+from gcdbench.errors import GcdbenchError
+
+
+@dataclass(frozen=True)
+class Photos:
+    root: Path
+    images: FileImages
+    skipped: list[str]  # The names of files that cannot be read.
+
+    @classmethod
+    def read(cls, root: Path) -> "Photos":
+        """Every photo below a folder, or one photo."""
+        if not root.exists():
+            raise GcdbenchError(f"There is no file or folder {root}.")
+        paths, base = (image_paths(root), root) if root.is_dir() else ([str(root)], root.parent)
+        images, kept = readable_photos(paths)
+        if not images.paths:
+            raise GcdbenchError(f"There is no readable photo in {root}.")
+        return cls(
+            base,
+            images,
+            [_name(path, base) for path, ok in zip(paths, kept, strict=True) if not ok],
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [_name(path, self.root) for path in self.images.paths]
+
+
+def _name(path: str, root: Path) -> str:
+    """Relative to the folder, with forward slashes, and writable as UTF-8."""
+    return os.fsencode(Path(path).relative_to(root).as_posix()).decode(errors="replace")

@@ -1,0 +1,19 @@
+"""Where each photo went, as rows and as CSV."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from gcdbench.data.spreadsheets import to_csv
+
+FILE_NAME = "groups.csv"
+
+
+class Placed(NamedTuple):
+    file: str  # Within the folder of photos.
+    group: str
+    confidence: float
+    kind: Literal["labelled", "known", "new"]
+
+
+def as_csv(rows: Sequence[Placed]) -> str:
+    return to_csv(Placed._fields, rows)

@@ -1,0 +1,113 @@
+"""Our own method. It trains nothing: it whitens frozen features, smooths them over their neighbour
+graph, and refines the clusters under a prior on class sizes that is estimated from the labels."""
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn import functional as F
+
+from gcdbench.plugin import (
+    Assignment,
+    Method,
+    NeighbourGraph,
+    Settings,
+    inner,
+    principal_whitening,
+    unit,
+    within_class_whitening,
+)
+from gcdbench_methods._graph_class_count import estimate_class_count
+
+LABEL_WEIGHT = 3.0  # In a prototype, against 1 for an unlabelled image.
+SIZE_SLACK = 5.0  # How fast the size prior gives way as it grows uncertain.
+UNKNOWN_SIZE_VARIANCE = 0.2
+BALANCING_STEPS = 8
+
+
+class GraphGcdSettings(Settings):
+    neighbours: PositiveInt = 10
+    feature_steps: NonNegativeInt = 3
+    score_steps: NonNegativeInt = 2
+    starts: PositiveInt = 10
+    rounds: NonNegativeInt = 25
+    temperature: PositiveFloat = 0.05
+    # Whether labels were drawn at random. Only then do their counts tell the sizes of classes.
+    random_labels: bool = True
+
+
+class GraphGcd(Method):
+    """Whitening and graph smoothing of frozen features (ours)."""
+
+    name = "graph-gcd"
+    settings: GraphGcdSettings
+
+    def notes(self) -> list[str]:
+        return ["estimated size prior", "developed on CIFAR-100 and CUB-50 classes"]
+
+    def assign(self) -> Assignment:
+        s, task, features = self.settings, self.task, self.embed()
+        centred = features - features.mean(0)
+        x = unit(inner(centred, principal_whitening(centred).T))
+        # The estimate reads how labelled images fall, so it precedes any use of their labels.
+        k = task.num_classes or estimate_class_count(
+            unit(self.graph(x, 2 * task.num_known).smooth(x, s.feature_steps)),
+            task.labels,
+            task.num_known + task.only_new,
+            s.max_k,
+        )
+        z = unit(inner(x, within_class_whitening(x, task.labels).T))
+        graph = self.graph(z, k)
+        smoothed = unit(graph.smooth(z, s.feature_steps))
+        clusters = self.cluster(smoothed, k=k, starts=s.starts, max_iterations=20).clusters
+
+        labelled = task.labelled_mask
+        shares, offsets = F.one_hot(clusters, k).float(), x.new_zeros(k)
+        for _ in range(s.rounds):
+            z = unit(inner(x, within_class_whitening(x, shares.argmax(1)).T))
+            prototypes = unit(
+                inner((shares * torch.where(labelled, LABEL_WEIGHT, 1.0)[:, None]).T, z.T)
+            )
+            logits = graph.smooth(inner(z, prototypes), s.score_steps)[~labelled] / s.temperature
+            if task.only_new:
+                logits[:, : task.num_known] = -torch.inf
+            shares[~labelled], offsets = self.balance(logits, offsets)
+        return Assignment(shares.argmax(1), z, k)
+
+    def graph(self, features: Tensor, classes: int) -> NeighbourGraph:
+        """With few images a class, fewer neighbours, so that most stay within it."""
+        return NeighbourGraph(
+            features, max(1, min(self.settings.neighbours, len(features) // (2 * classes)))
+        )
+
+    def balance(self, logits: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        """Soft labels for U, with each cluster drawn towards its expected size as far as that is
+        certain (unbalanced Sinkhorn). `offsets` carries the log scalings between rounds."""
+        wanted, variance = self.expected_sizes(logits.shape[1])
+        odds, firmness = logits.softmax(1), 1 / (1 + SIZE_SLACK * variance)
+        for _ in range(BALANCING_STEPS):
+            sizes = (1 / (odds @ offsets.exp()).clamp_min(1e-30)) @ odds
+            offsets = (firmness * (wanted.log() - sizes.clamp_min(1e-30).log())).clamp(-30, 30)
+        return (logits + offsets).softmax(1), offsets
+
+    def expected_sizes(self, k: int) -> tuple[Tensor, Tensor]:
+        """How many images of U each cluster should hold, and the relative variance of that.
+
+        Class sizes are taken to be gamma-distributed, and label counts Poisson around them. Counts
+        that vary more than chance explains then reveal a long tail, and loosen the prior.
+        """
+        task = self.task
+        counts = task.labels[task.labelled_mask].bincount(minlength=k).float()
+        seen, mean = counts > 0, counts[counts > 0].mean()
+        if self.settings.random_labels and seen.sum() > 1:
+            spread = ((counts[seen].var() - mean) / mean**2).clamp_min(0)
+            relative = torch.where(seen, (1 + spread * counts) / (1 + spread * mean), 1.0)
+            variance = spread / (1 + spread * counts)
+        else:
+            relative, variance = (
+                torch.ones_like(counts),
+                torch.full_like(counts, UNKNOWN_SIZE_VARIANCE),
+            )
+        wanted = (relative / relative.sum() * len(task) - counts).clamp_min(1)
+        if task.only_new:
+            wanted[: task.num_known] = 1e-30
+        return wanted / wanted.sum() * (~task.labelled_mask).sum(), variance

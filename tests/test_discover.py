@@ -1,0 +1,166 @@
+import csv
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from safetensors.numpy import load_file, save_file
+
+import gcdbench
+
+COLOURS = {
+    "red": (220, 30, 30),
+    "green": (30, 200, 30),
+    "blue": (30, 30, 220),
+    "pale": (230, 230, 120),
+}
+DISCOVER = "discover wild --labels labels.csv --out out --backbone random-tiny"
+LABELS = [
+    (f"{colour}/{colour}{n}.png", label)
+    for colour, label in (("red", "007"), ("green", "NA"))
+    for n in range(4)
+]
+STORED_MODEL = Path(__file__).with_name("stored_model")
+
+
+def write_colours(root, count, seed=0):
+    rng = np.random.default_rng(seed)
+    for colour, rgb in COLOURS.items():
+        (root / colour).mkdir(parents=True)
+        for n in range(count):
+            pixels = rng.normal(rgb, 25, (16, 16, 3)).clip(0, 255).astype(np.uint8)
+            Image.fromarray(pixels).save(root / colour / f"{colour}{n}.png")
+    return root
+
+
+def write_labels(rows=LABELS, header="file,label\n", line="{},{}\n"):
+    Path("labels.csv").write_bytes((header + "".join(line.format(*row) for row in rows)).encode())
+
+
+def groups_by_colour(text):
+    found = {}
+    for row in csv.DictReader(io.StringIO(text)):
+        found.setdefault(row["file"].partition("/")[0], set()).add(row["group"])
+    return found
+
+
+def table(folder="out"):
+    return Path(folder, "groups.csv").read_text("utf-8")
+
+
+@pytest.fixture(autouse=True)
+def wild(tmp_path, isolated):
+    write_labels()
+    return write_colours(tmp_path / "wild", 16)
+
+
+@pytest.mark.parametrize("labels", [LABELS, LABELS[::4]], ids=["four each", "one each"])
+def test_known_classes_keep_their_names_and_new_ones_are_found(cli, wild, labels):
+    write_labels(labels)
+    before = {path: path.read_bytes() for path in wild.rglob("*.png")}
+    assert cli(DISCOVER).status == 0
+    found = groups_by_colour(table())
+    assert (found["red"], found["green"]) == ({"007"}, {"NA"})
+    assert sorted([*found["blue"], *found["pale"]]) == ["new-1", "new-2"]
+    assert {path: path.read_bytes() for path in wild.rglob("*.*")} == before
+
+
+def test_predict_places_new_photos_and_repeats_itself_on_old_ones(cli, tmp_path):
+    cli(DISCOVER)
+    write_colours(tmp_path / "more", 3, seed=1)
+    shutil.rmtree(tmp_path / "cache")
+    assert cli("predict out wild").out == table()
+    shutil.rmtree(tmp_path / "wild")
+    assert groups_by_colour(cli("predict out more").out) == groups_by_colour(table())
+    [row] = gcdbench.predict("out", "more/red/red0.png")
+    assert (row.file, row.group, row.kind) == ("red0.png", "007", "known")
+
+
+def test_a_stored_model_opens_and_a_newer_or_damaged_one_is_named(cli, tmp_path):
+    assert groups_by_colour(cli("predict", STORED_MODEL, "wild").out)["red"] == {"007"}
+    (tmp_path / "out").mkdir()
+    assert "no model.safetensors" in cli("predict out wild").err
+    save_file(
+        load_file(STORED_MODEL / "model.safetensors"),
+        "out/model.safetensors",
+        {"gcdbench": '{"format": 2}'},
+    )
+    assert "newer gcdbench" in cli("predict out wild").err
+    Path("out/model.safetensors").write_bytes(b"\x80\x04pickle")
+    assert "damaged" in cli("predict out wild").err
+
+
+def test_an_earlier_output_is_moved_aside(cli):
+    cli(DISCOVER)
+    first = table()
+    write_labels([*LABELS, ("blue/blue0.png", "new-1")])
+    assert "earlier-1" in cli(f"{DISCOVER} --k 4").err
+    assert table("out/earlier-1") == first
+    assert groups_by_colour(table())["pale"] == {"new-2"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "form"),
+    [
+        (
+            LABELS,
+            {"header": "\ufeffSurvey\r\n\r\n Label ;FILENAME\r\n", "line": " {1} ; {0} \r\n;\r\n"},
+        ),
+        ([("C:\\Users\\me\\wild\\" + f.replace("/", "\\").upper(), y) for f, y in LABELS], {}),
+        ([(file.partition("/")[2], label) for file, label in LABELS], {}),
+        ([*LABELS[::-1], LABELS[0], ("blue/blue0.png", "")], {"line": "./{},{}\n"}),
+    ],
+    ids=["spreadsheet", "windows", "names only", "repeats and blanks"],
+)
+def test_labels_as_people_save_them_give_the_clean_result(cli, rows, form):
+    cli(DISCOVER)
+    write_labels(rows, **form)
+    assert cli(DISCOVER).status == 0
+    assert table() == table("out/earlier-1")
+
+
+def test_example_folders_label_their_copies(cli, wild, tmp_path):
+    cli(DISCOVER)
+    for number, (file, label) in enumerate(LABELS):
+        (tmp_path / "examples" / label).mkdir(parents=True, exist_ok=True)
+        shutil.copy(wild / file, tmp_path / "examples" / label / f"{number}.png")
+    cli(f"{DISCOVER} --labels examples")
+    assert table() == table("out/earlier-1")
+    shutil.copytree(
+        write_colours(tmp_path / "others", 2, seed=1) / "blue", tmp_path / "examples" / "sky"
+    )
+    cli(f"{DISCOVER} --labels examples --k 4")
+    assert groups_by_colour(table())["blue"] == {"sky"}
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        (("red/gone.png", "x"), "line 10: 'red/gone.png' is not in wild"),
+        (("green/red9.png", "x"), "is not in wild"),
+        (("red9.png", "x"), "could be blue/red9.png or red/red9.png"),
+        (("red/red0.png", "x"), "labelled both '007' and 'x'"),
+        (("green/green9.png", "na"), "both 'NA' and 'na'"),
+    ],
+)
+def test_faulty_labels_are_refused_before_any_work(cli, wild, tmp_path, extra, cause):
+    shutil.copy(wild / "blue/blue0.png", wild / "blue/red9.png")
+    write_labels([*LABELS, extra])
+    outcome = cli(DISCOVER)
+    assert (outcome.status, cause in outcome.err) == (1, True)
+    assert not (tmp_path / "cache" / "features").exists()
+
+
+def test_unreadable_photos_are_skipped_and_names_stay_text(cli, wild):
+    (wild / "red" / "red0.png").write_text("broken")
+    (wild / "blue" / "blue0.png").rename(wild / "=cmd.png")
+    write_labels([*LABELS, ("'=cmd.png", "<b>=sky</b>")])
+    outcome = cli(DISCOVER)
+    assert (outcome.status, "red0.png" in outcome.err) == (0, True)
+    assert "'=cmd.png,<b>=sky</b>,1.0,labelled" in table()
+    assert len(table().splitlines()) == 64
+    page = Path("out/groups.html").read_text("utf-8")
+    assert "<b>" not in page
+    assert "&lt;b&gt;=sky" in page
