@@ -8,6 +8,12 @@ import time
 from contextlib import contextmanager
 
 GCDBENCH = [sys.executable, "-m", "gcdbench"]
+WATCHER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def timed(function, *arguments, **options):
@@ -19,14 +25,10 @@ def timed(function, *arguments, **options):
 
 def measured(*command):
     """The seconds and the peak gigabytes of a command, which has to succeed."""
-    began = time.perf_counter()
-    process = subprocess.Popen(map(str, command), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
-    return time.perf_counter() - began, usage.ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    ) / 1e9
+    # A child's peak starts at its parent's size, so a small process stands between the two.
+    watcher = [sys.executable, "-c", WATCHER, *map(str, command)]
+    seconds, peak = map(float, subprocess.check_output(watcher).split())
+    return seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 @contextmanager

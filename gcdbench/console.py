@@ -44,9 +44,10 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
         nonlocal done, logged
         done += amount
         _bars.advance(bar, amount)
+        if done >= total:
+            return
         if console.is_terminal:
-            if done < total:
-                _bars.start()
+            _bars.start()
         elif time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
             logged = time.monotonic()
             notice(f"{description}: {done:,}/{total:,}")

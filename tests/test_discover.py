@@ -143,6 +143,9 @@ def test_example_folders_label_their_copies(cli, wild, tmp_path):
         (("red9.png", "x"), "could be blue/red9.png or red/red9.png"),
         (("red/red0.png", "x"), "labelled both '007' and 'x'"),
         (("green/green9.png", "na"), "both 'NA' and 'na'"),
+        (("green/green9.png", "NA."), "both 'NA' and 'NA.'"),
+        (("green/green9.png", "\uff2e\uff21"), "Spell one class one way"),
+        (("green/green9.png", "NA\u200b"), "Spell one class one way"),
     ],
 )
 def test_faulty_labels_are_refused_before_any_work(cli, wild, tmp_path, extra, cause):

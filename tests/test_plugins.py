@@ -184,4 +184,4 @@ def test_built_in_methods_use_only_the_public_api():
         assert set(re.findall(r"^(?:from|import) (gcdbench\b[\w.]*)", path.read_text(), re.M)) <= {
             "gcdbench.plugin"
         }
-        assert not re.search(r"\._[a-z]", path.read_text().replace("._uno_transform", ""))
+        assert not re.search(r"(?<!gcdbench_methods)\._[a-z]", path.read_text())

@@ -14,7 +14,9 @@ from gcdbench.backbones.views import Views
 from gcdbench.console import progress
 from gcdbench.errors import GcdbenchError
 
-ACTIVATION_BYTES = 3.5e9  # On a CPU, activations beyond this are recomputed in the backward pass.
+# On a CPU, a call's activations beyond this are recomputed in the backward pass. A step that makes
+# two calls, as FSGCD's does, then stays under 8 GB.
+ACTIVATION_BYTES = 2.5e9
 SAVED_WIDTHS_PER_TOKEN = 11  # What a frozen block keeps for its backward pass.
 
 

@@ -39,8 +39,17 @@ def table(
     ] = False,
 ) -> None:
     """Print the leaderboard of a results folder."""
-    filters = map(comma_list, (dataset, protocol, preset, backbone, methods))
-    options = report.Options(*filters, metric, oracle, published, results)  # type: ignore[call-arg, arg-type]
+    options = report.Options(
+        datasets=comma_list(dataset),
+        protocols=comma_list(protocol),
+        presets=comma_list(preset),
+        backbones=comma_list(backbone),
+        methods=comma_list(methods),
+        metric=metric,
+        oracle=oracle,
+        published=published,
+        local_files=results.expanduser(),
+    )
     found = api.load_results(results) if published else _load(results)
     text = report.render(found, format, options)
     if not found and not published:
@@ -66,7 +75,13 @@ def compare(
     """
     from gcdbench.report.compare import compare as paired
 
-    options = report.Options(*map(comma_list, (dataset, protocol, preset, backbone)), metric=metric)  # type: ignore[misc, arg-type]
+    options = report.Options(
+        datasets=comma_list(dataset),
+        protocols=comma_list(protocol),
+        presets=comma_list(preset),
+        backbones=comma_list(backbone),
+        metric=metric,
+    )
     emit(paired(_load(results), first, second, options))
 
 

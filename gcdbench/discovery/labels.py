@@ -31,7 +31,7 @@ def read_labels(source: Path, photos: Photos) -> dict[int, tuple[str, str]]:
     keys = FileImages([path for path, _ in pairs], own_photos=True).content_keys().tolist()
     for key, (path, raw) in zip(keys, pairs, strict=True):
         label = " ".join(normalize("NFC", raw).split())
-        if (first := spellings.setdefault(label.casefold(), label)) != label:
+        if (first := spellings.setdefault(_plain(label), label)) != label:
             raise GcdbenchError(
                 f"{source} has both '{first}' and '{label}'. Spell one class one way."
             )
@@ -41,6 +41,11 @@ def read_labels(source: Path, photos: Photos) -> dict[int, tuple[str, str]]:
                 f"{path}{copy} is labelled both '{earlier[1]}' and '{label}'. Keep one."
             )
     return labelled
+
+
+def _plain(label: str) -> str:
+    """What two spellings of one class share: no case, letter width, full stop or unseen mark."""
+    return "".join(filter(str.isprintable, normalize("NFKC", label))).casefold().rstrip(".")
 
 
 def _from_folders(root: Path) -> Iterator[tuple[str, str]]:

@@ -5,6 +5,7 @@ are each other's nearest can merge at once, and only clusters that lost their ne
 """
 
 from dataclasses import dataclass
+from hashlib import blake2b
 
 import numpy as np
 import torch
@@ -55,20 +56,20 @@ class _Forest:
         # Copies of one point tie with each other and would merge one a round, so they go first.
         first: dict[bytes, int] = {}
         rows = enumerate(features.cpu().numpy())
-        original = torch.tensor([first.setdefault(row.tobytes(), at) for at, row in rows])
-        del first
-        original, every = (
-            original.to(features.device),
-            torch.arange(len(features)).to(features.device),
+        original = torch.tensor(
+            [first.setdefault(blake2b(row.tobytes()).digest(), at) for at, row in rows],
+            device=features.device,
         )
+        every = torch.arange(len(features), device=features.device)
         self.pairs = [torch.stack([original, every], 1)[original != every]]
         self.costs = [features.new_zeros(len(self.pairs[0]), dtype=torch.float64)]
 
         self.points, sizes = original.unique(return_counts=True)
         self.sizes = sizes.double()
-        self.centres = features[self.points].double()
+        self.rounded = features[self.points].float()
+        self.centres = self.rounded.double()
         self.centres -= self.centres.mean(0)  # Smaller norms make smaller rounding errors.
-        self.rounded = self.centres.float()
+        self.rounded.copy_(self.centres)
         self.norms = self.centres.norm(dim=1).square()
         self.nearest = torch.full_like(self.points, -1)
         self.cost = torch.zeros_like(self.sizes)

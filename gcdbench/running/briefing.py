@@ -41,9 +41,8 @@ def print_plan(jobs: Sequence[Job], done: Collection[Job]) -> None:
         console.print(table)
     if needed := dict.fromkeys(name for job in pending for name in downloads(job)):
         notice(f"To download: {', '.join(needed)}")
-    if (largest := max(map(_bank_bytes, pending), default=0)) > cache.budget() * cache.BUDGET_SHARE[
-        "tokens"
-    ]:
+    largest = max(map(_bank_bytes, pending), default=0)
+    if largest > cache.budget() * cache.BUDGET_SHARE["tokens"]:
         notice(
             f"The view bank takes {largest / cache.GB:.0f} GB, more than the cache may hold, so "
             "part of it is recomputed each epoch. Raise GCDBENCH_CACHE_GB to avoid that."
