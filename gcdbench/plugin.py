@@ -19,6 +19,7 @@ from gcdbench.parts.graph import NeighbourGraph
 from gcdbench.parts.heads import Cosine, WideHead, mlp, normal_linear, unit
 from gcdbench.parts.index import Index, nearest_others
 from gcdbench.parts.kmeans import Clustering, kmeans, semi_supervised_kmeans
+from gcdbench.parts.ridge import LeaveOneOutRidge
 from gcdbench.parts.ward import Tree, ward
 from gcdbench.parts.whitening import principal_whitening, within_class_whitening
 from gcdbench.task import Task
@@ -38,6 +39,7 @@ __all__ = [
     "Epoch",
     "GcdbenchError",
     "Index",
+    "LeaveOneOutRidge",
     "Method",
     "NeighbourGraph",
     "Settings",

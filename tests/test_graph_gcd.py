@@ -1,9 +1,15 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import Ridge
 
 import gcdbench
-from gcdbench.plugin import NeighbourGraph, principal_whitening, within_class_whitening
+from gcdbench.plugin import (
+    LeaveOneOutRidge,
+    NeighbourGraph,
+    principal_whitening,
+    within_class_whitening,
+)
 from helpers import blobs
 
 
@@ -23,6 +29,20 @@ def test_full_whitenings_leave_equal_variance_in_every_direction():
     for whitened in (noise @ principal_whitening(noise, power=0.5), noise @ within):
         covariance = whitened.T.cov()
         torch.testing.assert_close(covariance / covariance[0, 0], torch.eye(3), atol=0.01, rtol=0)
+
+
+def test_each_ridge_prediction_equals_a_fit_without_that_row():
+    features, targets = blobs(0, count=30)[0], torch.randn(30, 3)
+    design = torch.cat([features, torch.ones(30, 1)], 1).numpy()
+    expected = [
+        Ridge(0.5, fit_intercept=False)
+        .fit(np.delete(design, row, 0), np.delete(targets.numpy(), row, 0))
+        .predict(design[[row]])[0]
+        for row in range(30)
+    ]
+    np.testing.assert_allclose(
+        LeaveOneOutRidge(features, 0.5).predict(targets), expected, atol=1e-4
+    )
 
 
 @pytest.fixture

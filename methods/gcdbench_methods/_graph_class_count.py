@@ -5,27 +5,29 @@ from statistics import median
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.metrics import silhouette_score
 from torch import Tensor
 
 from gcdbench.plugin import Index, labelled_accuracy, ward
 
 NEIGHBOURS = 5
-LEAST_MEETINGS = 6  # Of labelled classmates among each other's neighbours.
+LEAST_MEETINGS = 10  # Of labelled classmates among each other's neighbours.
 TREE_POINTS, CUTS = 10_000, 40
-ACCURACY_TOLERANCE = 0.02
+ACCURACY_TOLERANCE, SILHOUETTE_TOLERANCE = 0.02, 0.005
 
 
 def estimate_class_count(features: Tensor, labels: Tensor, low: int, high: int) -> int:
-    """The median of three estimates that fail in different ways.
+    """The median of four estimates that fail in different ways.
 
     Two are by mark and recapture. The share of labelled images among a labelled image's neighbours
-    tells how much of its class is labelled, hence how large classes are. The third is the cut of a
-    Ward tree that agrees best with the labels.
+    tells how much of its class is labelled, hence how large classes are. Two are cuts of a Ward
+    tree: the one that agrees best with the labels, and the one with the best silhouette.
     """
     high = max(low, min(high, len(features) // 4))
     labelled = labels >= 0
-    known, count = len(labels[labelled].unique()), int(labelled.sum())
+    sizes = labels[labelled].unique(return_counts=True)[1]
+    known, count = len(sizes), int(labelled.sum())
     around = labels[Index(features).search(features[labelled], NEIGHBOURS + 1)[1][:, 1:]]
     is_classmate = around == labels[labelled, None]
     same, other = (
@@ -39,20 +41,28 @@ def estimate_class_count(features: Tensor, labels: Tensor, low: int, high: int) 
     )
     points, tree = features[sample], ward(features[sample])
     counts = np.unique(np.geomspace(low, high, CUTS).round().astype(int))
-    if is_classmate.sum() < LEAST_MEETINGS:  # The labels say too little, so the geometry decides.
-        return max(counts.tolist(), key=lambda k: _separation(points, tree.cut(k)))
-    accuracies = np.array([labelled_accuracy(tree.cut(k), labels[sample]) for k in counts])
-    votes = np.exp((accuracies - accuracies.max()) / ACCURACY_TOLERANCE)
-    by_tree = math.exp(np.average(np.log(counts), weights=votes))
+    cuts = [tree.cut(k) for k in counts]
+    by_shape = _vote(counts, [_silhouette(points, cut) for cut in cuts], SILHOUETTE_TOLERANCE)
+    if is_classmate.sum() < LEAST_MEETINGS:  # The labels say too little.
+        return round(by_shape)
+    accuracies = [labelled_accuracy(cut, labels[sample]) for cut in cuts]
+    by_labels = _vote(counts, accuracies, ACCURACY_TOLERANCE)
 
-    per_share = len(labels) * known / count
-    at_least = per_share * (same + other)  # Neighbours from new classes go unseen.
+    # A labelled image's labelled classmates. A long tail inflates the first figure.
+    classmates = min(float((sizes * (sizes - 1)).sum()) / count, count / known)
+    at_least = len(labels) / (1 + classmates / (same + other))  # New-class neighbours go unseen.
     # They should be as common as those from other known classes, class for class.
-    purity = 1 - other * per_share / max(known - 1, 1)
-    corrected = per_share * same / purity if purity > 0 else math.inf
-    return round(min(max(median([by_tree, at_least, corrected]), low), high))
+    purity = 1 - other * len(labels) * known / count / max(known - 1, 1)
+    corrected = len(labels) / (1 + classmates * purity / same) if purity > 0 else math.inf
+    return round(min(max(median([by_shape, by_labels, at_least, corrected]), low), high))
 
 
-def _separation(points: Tensor, clusters: np.typing.NDArray[np.int64]) -> float:
+def _vote(counts: NDArray[np.int64], scores: list[float], tolerance: float) -> float:
+    """The geometric mean of the counts that score about as well as the best."""
+    weights = np.exp((np.array(scores) - max(scores)) / tolerance)
+    return math.exp(np.average(np.log(counts), weights=weights))
+
+
+def _silhouette(points: Tensor, clusters: NDArray[np.int64]) -> float:
     some, groups = points[:2000].cpu().numpy(), clusters[:2000]
     return silhouette_score(some, groups) if 1 < len(set(groups)) < len(some) else -1.0

@@ -1,5 +1,5 @@
-"""Our own method. It trains nothing: it whitens frozen features, smooths them over their neighbour
-graph, and refines the clusters under a prior on class sizes that is estimated from the labels."""
+"""Our own method. It whitens frozen features, smooths them over their neighbour graph, and refines
+the clusters under a prior on class sizes that is estimated from the labels. It needs no SGD."""
 
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
@@ -8,20 +8,26 @@ from torch.nn import functional as F
 
 from gcdbench.plugin import (
     Assignment,
+    LeaveOneOutRidge,
     Method,
     NeighbourGraph,
     Settings,
     inner,
     principal_whitening,
+    semi_supervised_kmeans,
     unit,
     within_class_whitening,
 )
 from gcdbench_methods._graph_class_count import estimate_class_count
 
 LABEL_WEIGHT = 3.0  # In a prototype, against 1 for an unlabelled image.
+WITHIN_SHRINKAGE = 0.3
+HEAD_PENALTY = 0.5
+PROTOTYPE_WEIGHT = 0.3  # In the last scores, against 1 for the linear head.
 SIZE_SLACK = 5.0  # How fast the size prior gives way as it grows uncertain.
 UNKNOWN_SIZE_VARIANCE = 0.2
 BALANCING_STEPS = 8
+LABEL_REACH = 8  # Steps over the graph.
 
 
 class GraphGcdSettings(Settings):
@@ -29,7 +35,8 @@ class GraphGcdSettings(Settings):
     feature_steps: NonNegativeInt = 3
     score_steps: NonNegativeInt = 2
     starts: PositiveInt = 10
-    rounds: NonNegativeInt = 25
+    rounds: PositiveInt = 25
+    head_rounds: NonNegativeInt = 8
     temperature: PositiveFloat = 0.05
     # Whether labels were drawn at random. Only then do their counts tell the sizes of classes.
     random_labels: bool = True
@@ -57,13 +64,12 @@ class GraphGcd(Method):
         )
         z = unit(inner(x, within_class_whitening(x, task.labels).T))
         graph = self.graph(z, k)
-        smoothed = unit(graph.smooth(z, s.feature_steps))
-        clusters = self.cluster(smoothed, k=k, starts=s.starts, max_iterations=20).clusters
+        clusters = self.first_clusters(unit(graph.smooth(z, s.feature_steps)), graph, k)
 
         labelled = task.labelled_mask
         shares, offsets = F.one_hot(clusters, k).float(), x.new_zeros(k)
         for _ in range(s.rounds):
-            z = unit(inner(x, within_class_whitening(x, shares.argmax(1)).T))
+            z = unit(inner(x, within_class_whitening(x, shares.argmax(1), WITHIN_SHRINKAGE).T))
             prototypes = unit(
                 inner((shares * torch.where(labelled, LABEL_WEIGHT, 1.0)[:, None]).T, z.T)
             )
@@ -71,6 +77,13 @@ class GraphGcd(Method):
             if task.only_new:
                 logits[:, : task.num_known] = -torch.inf
             shares[~labelled], offsets = self.balance(logits, offsets)
+
+        # Smoothing finds the classes but blurs their borders, which a linear head then redraws.
+        whole = unit(inner(centred, principal_whitening(centred, centred.shape[1]).T))
+        head, offsets = LeaveOneOutRidge(whole, HEAD_PENALTY), torch.zeros_like(offsets)
+        for _ in range(s.head_rounds):
+            scores = head.predict(shares)[~labelled] / s.temperature + PROTOTYPE_WEIGHT * logits
+            shares[~labelled], offsets = self.balance(scores, offsets)
         return Assignment(shares.argmax(1), z, k)
 
     def graph(self, features: Tensor, classes: int) -> NeighbourGraph:
@@ -78,6 +91,20 @@ class GraphGcd(Method):
         return NeighbourGraph(
             features, max(1, min(self.settings.neighbours, len(features) // (2 * classes)))
         )
+
+    def first_clusters(self, features: Tensor, graph: NeighbourGraph, k: int) -> Tensor:
+        """Semi-supervised k-means on L and the images furthest from any label. On all images, it
+        would spend new clusters on splitting broad known classes."""
+        task, labelled = self.task, self.task.labelled_mask
+        if task.only_new:
+            return self.cluster(features, k=k).clusters
+        nearness = graph.smooth(labelled.float()[:, None], LABEL_REACH)[:, 0]
+        count = int(labelled.sum()) + len(task) * (k - task.num_known) // k
+        kept = nearness.masked_fill(labelled, -1).argsort(stable=True)[:count]
+        found = semi_supervised_kmeans(
+            features[kept], task.labels[kept], k, task.seed, self.settings.starts, 20
+        )
+        return task.labels.where(labelled, torch.cdist(features, found.centres).argmin(1))
 
     def balance(self, logits: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         """Soft labels for U, with each cluster drawn towards its expected size as far as that is

@@ -1,0 +1,23 @@
+"""A linear classifier in closed form, for checking pseudo-labels against each other."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from gcdbench.matmul import inner
+
+
+class LeaveOneOutRidge:
+    """Ridge regression on fixed `features` [N, D] and a constant, for any number of targets."""
+
+    def __init__(self, features: Tensor, penalty: float) -> None:
+        design = F.pad(features, (0, 1), value=1.0)
+        gram = inner(design.T, design.T).double()
+        gram.diagonal().add_(penalty)
+        self.basis = inner(design, torch.linalg.inv(torch.linalg.cholesky(gram)).float())
+        self.leverage = self.basis.norm(dim=1, keepdim=True).square()
+
+    def predict(self, targets: Tensor) -> Tensor:
+        """[N, K]: each row as predicted by a fit on all the others, so none confirms itself."""
+        fitted = inner(self.basis, inner(targets.T, self.basis.T))
+        return (fitted - self.leverage * targets) / (1 - self.leverage)
