@@ -65,3 +65,10 @@ def test_it_beats_semi_supervised_kmeans(noisy, protocol):
 
 def test_it_estimates_the_number_of_classes(noisy):
     assert 17 <= gcdbench.run("graph-gcd", noisy, k="estimate")[0].clusters <= 23
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_known_class_with_two_labels_keeps_its_name(noisy, seed):
+    options = {"labelled_fraction": 0.02, "split_seed": seed}
+    metrics = gcdbench.run("graph-gcd", noisy, k=30, **options)[0].metrics
+    assert metrics.pinned.old > metrics.standard.old - 10

@@ -3,6 +3,7 @@ the clusters under a prior on class sizes that is estimated from the labels. It 
 
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -84,7 +85,18 @@ class GraphGcd(Method):
         for _ in range(s.head_rounds):
             scores = head.predict(shares)[~labelled] / s.temperature + PROTOTYPE_WEIGHT * logits
             shares[~labelled], offsets = self.balance(scores, offsets)
-        return Assignment(shares.argmax(1), z, k)
+        return Assignment(self.named(shares, graph), z, k)
+
+    def named(self, shares: Tensor, graph: NeighbourGraph) -> Tensor:
+        """A cluster can drift away from a few labels, so each known class takes the cluster that
+        surrounds its labelled images. This renames the groups of U, and changes none."""
+        task, labelled, clusters = self.task, self.task.labelled_mask, shares.argmax(1)
+        if task.only_new:
+            return clusters
+        votes = 1e-4 * torch.eye(shares.shape[1], device=task.device)  # A tie keeps its name.
+        votes += shares[graph.neighbours[labelled]].mean(1).T @ shares[labelled]
+        names = task.tensor(linear_sum_assignment(votes.cpu().numpy(), maximize=True)[1])
+        return task.labels.where(labelled, names[clusters])
 
     def graph(self, features: Tensor, classes: int) -> NeighbourGraph:
         """With few images a class, fewer neighbours, so that most stay within it."""
