@@ -99,10 +99,12 @@ def in_children(name, sizes):
 
 
 def child(name, size):
-    keep_freed_memory()
     if name == "ward":
-        ward(blobs(size)[0]).cut(100)
+        points = blobs(size)[0]  # First, so that the generator's scratch memory is given back.
+        keep_freed_memory()
+        ward(points).cut(100)
     else:  # Random vectors stand in for the text encoder, whose memory does not depend on the size.
+        keep_freed_memory()
         corpus = Corpus("generated", lambda: (f"caption number {n}" for n in range(size)))
         retrieve(
             unit(torch.randn(2000, 512)),
