@@ -64,7 +64,8 @@ def photos(folder):
 
 
 def steps(folder):
-    """The methods that keep the most for their backward pass, at 224 px in fp32."""
+    """The methods that keep the most for their backward pass, at 224 px in fp32. A second step
+    peaks higher than the first."""
     rng = np.random.default_rng(0)
     for method, count, more in (
         ("fsgcd", 32, ["--set", "fsgcd.pretrain=false"]),
@@ -75,9 +76,9 @@ def steps(folder):
             Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype=np.uint8)).save(
                 parent / f"{number}.png"
             )
-        options = ["--preset", "paper", "--precision", "fp32", "--set", "all.epochs=1", *more]
+        options = ["--preset", "paper", "--precision", "fp32", "--set", "all.epochs=2", *more]
         report(
-            f"One full batch of {method}",
+            f"Two full batches of {method}",
             *GCDBENCH,
             "run",
             "--methods",

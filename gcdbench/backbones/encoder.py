@@ -15,8 +15,8 @@ from gcdbench.console import progress
 from gcdbench.errors import GcdbenchError
 
 # On a CPU, a call's activations beyond this are recomputed in the backward pass. A step that makes
-# two calls, as FSGCD's does, then stays under 8 GB.
-ACTIVATION_BYTES = 2.5e9
+# two calls, as FSGCD's does, then stays under 8 GB, even once the heap has fragmented.
+ACTIVATION_BYTES = 1.25e9
 SAVED_WIDTHS_PER_TOKEN = 11  # What a frozen block keeps for its backward pass.
 
 
