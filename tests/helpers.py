@@ -54,7 +54,7 @@ def tiny_problem(protocol="standard", preset=PRESET, compute=CPU):
 
 
 def tiny_job(name, problem=None, k="true", curve=False, **settings):
-    method = Registry().find(name)[0].load()
+    method = Registry().find(name)[0].load() if isinstance(name, str) else name
     return Job(
         problem or tiny_problem(), method, BACKBONES[TINY], settings, CORPUS, k=k, curve=curve
     )

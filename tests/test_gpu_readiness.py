@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gcdbench.backbones.catalogue import BACKBONES, TINY
@@ -37,11 +38,36 @@ class Waits(TorchDispatchMode):
         return operation(*arguments, **options or {})
 
 
-def test_the_detector_sees_a_wait():
-    with Waits() as waits:
-        values = torch.arange(3)
-        values[values > 0].sum().item()
-    assert len(waits.seen) == 2
+class Copies(TorchFunctionMode):
+    """Records copies to the host. On a CPU they are no operation, so `Waits` cannot see them."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        to_host = function is torch.Tensor.to and "cpu" in (*arguments, *(options or {}).values())
+        if to_host or function.__name__ in ("cpu", "numpy", "tolist", "__array__"):
+            self.seen.append(function)
+        return function(*arguments, **options or {})
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: x[x > 0],
+        lambda x: x.sum().item(),
+        lambda x: bool(x.any()),
+        lambda x: x.cpu(),
+        lambda x: x.to("cpu"),
+        lambda x: x.numpy(),
+        lambda x: x.tolist(),
+    ],
+)
+def test_the_detectors_see_a_wait(read):
+    with Waits() as waits, Copies() as copies:
+        read(torch.arange(3))
+    assert waits.seen or copies.seen
 
 
 @pytest.mark.parametrize("name", ["gcd", "simgcd", "cms", "fsgcd", "vlm-ncd", "selex", "uno+"])
@@ -50,10 +76,10 @@ def test_no_training_step_waits_for_the_device(name):
     steps = solve(job, Checkpoint(Path("none"), time_share=0), Clock())
     while next(steps) != (-1, 0, 0):
         pass
-    with Waits() as waits:
+    with Waits() as waits, Copies() as copies:
         assert next(steps) == (-1, 0, 1)
     steps.close()
-    assert waits.seen == []
+    assert waits.seen + copies.seen == []
 
 
 def test_the_trunk_compiles_as_one_graph():

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import equations
+from gcdbench import matmul
 from gcdbench.plugin import WideHead, cosine, inner, losses, unit
 from helpers import assert_same_loss_and_gradients
 
@@ -42,11 +43,14 @@ def test_wide_head_prefixes_have_the_dot_products_and_gradients_of_the_full_outp
     assert_same_loss_and_gradients((ours * mix).sum(), (expected * mix).sum(), head.parameters())
 
 
-def test_large_products_equal_torchs_own():
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_large_products_equal_torchs_own(monkeypatch):
+    monkeypatch.setattr(matmul, "_ONEDNN_PAYS", True)  # Whatever this processor would choose.
     a, b, bias = (
         torch.randn(shape, requires_grad=True) for shape in ((2, 300, 500), (400, 500), (400,))
     )
     ours, expected = inner(a, b, bias), a @ b.T + bias
+    assert "OneDnn" in ours.grad_fn.next_functions[0][0].name()
     assert_same_loss_and_gradients(ours.square().mean(), expected.square().mean(), [a, b, bias])
 
 

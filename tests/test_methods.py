@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.cluster.hierarchy import fcluster, linkage
+from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 import equations
@@ -220,6 +221,28 @@ def test_uno_loss(name, protocol, first):
         swaps += [-(q[1 - v] * (c[v] / 0.1).log_softmax(1)).sum(1).mean() for v in (0, 1)]
     assert [head[-1].weight.shape[0] for head in method.heads] == [3, 3, 9, 9]
     same(method, method.loss(batch), mean(swaps))
+
+
+def test_uno_answers_with_the_head_whose_last_loss_is_lowest():
+    method, _ = first_batch("uno", "ncd")
+    for best in range(4):
+        method.head_losses[:] = (torch.arange(4) - best) % 4
+        with torch.no_grad():
+            answer = method.eval().assign()
+        assert answer.clusters is answer.alternatives[best]
+
+
+def test_selex_draws_unlabelled_images_in_proportion_to_the_labelled_share():
+    labelled, sampler = np.arange(20_000) < 5000, tiny_job("selex").stages[0].sampler
+    drawn = np.concatenate(sampler(labelled, 100, np.random.default_rng(0)))
+    assert labelled[drawn].mean() == pytest.approx(1 / (1 + 3 * 0.25), abs=0.015)
+
+
+def test_fsgcd_ends_in_plain_kmeans_on_the_unlabelled_images():
+    [solution] = solved(tiny_job("fsgcd"))
+    answer, hidden = solution.assignment, ~solution.method.task.labelled_mask
+    expected = KMeans(6, n_init=10, random_state=0).fit_predict(answer.features[hidden])
+    assert adjusted_rand_score(expected, answer.clusters[hidden]) == 1
 
 
 @pytest.mark.parametrize("name", ["kmeans", "ss-kmeans", "simgcd", "cms", "uno"])

@@ -13,6 +13,7 @@ import pytest
 import gcdbench
 from gcdbench.backbones import trunk
 from gcdbench.training.checkpoint import Checkpoint
+from gcdbench_methods.simgcd import SimGcd
 from helpers import ON_PHOTOS
 
 KILLS = 20
@@ -37,12 +38,15 @@ def work(photos, folder, die_at_write=None):
         fsync(descriptor)
 
     os.fsync = counted
+    steps, loss = [], SimGcd.loss
+    SimGcd.loss = lambda self, batch: steps.append(1) or loss(self, batch)
     settings = {"simgcd.epochs": 3, "simgcd.batch_size": 30, "ss-kmeans.starts": 3}
     options = {"backbone": "random-tiny", "views": 2, "device": "cpu", "precision": "fp32"}
     gcdbench.run(
         "simgcd,ss-kmeans,kmeans", photos, results=folder / "results", settings=settings, **options
     )
     (folder / "writes").write_text(str(len(writes)))
+    (folder / "steps").write_text(str(len(steps)))
 
 
 def start(*arguments):
@@ -73,6 +77,7 @@ def test_a_run_killed_at_any_moment_finishes_correctly_when_repeated(photos, tmp
     seconds, writes = time.monotonic() - began, int((whole / "writes").read_text())
     rng, expected = random.Random(0), outcome(whole)
     assert len(expected) == 3
+    steps_after_checkpoint, killed_by_timer = set(), 0
     for number in range(KILLS):
         folder = tmp_path / str(number)
         if number % 2:  # In the middle of a write, which a timer would seldom hit.
@@ -84,9 +89,17 @@ def test_a_run_killed_at_any_moment_finishes_correctly_when_repeated(photos, tmp
             time.sleep(rng.uniform(0, seconds))
             victim.kill()
         victim.join()
+        assert victim.exitcode in ((-9,) if number % 2 else (-9, 0))
+        killed_by_timer += victim.exitcode and not number % 2
+        had_checkpoint = any((folder / "cache" / "checkpoints").glob("[!.]*"))
         finish(start(photos, folder))
+        if had_checkpoint:
+            steps_after_checkpoint.add(int((folder / "steps").read_text()))
         assert outcome(folder) == expected
-        assert not list((folder / "cache" / "checkpoints").glob("*.pt"))
+        assert not list((folder / "cache" / "checkpoints").glob("[!.]*"))
+    assert killed_by_timer
+    assert (whole / "steps").read_text() == "6"
+    assert 0 < max(steps_after_checkpoint) < 6
 
 
 def test_two_runs_at_once_share_a_cache_and_a_results_folder(photos, tmp_path):

@@ -6,6 +6,7 @@ import torch
 
 from gcdbench.authoring.contract import PRESET
 from gcdbench.backbones.network import Network
+from gcdbench.metrics import accuracy
 from gcdbench.plugin import Epoch, GcdbenchError, samplers
 from gcdbench.presets import PRESETS
 from gcdbench_methods.simgcd import SimGcd
@@ -72,10 +73,12 @@ def test_runs_in_company_pass_each_view_through_the_trunk_once(monkeypatch):
 
 
 def test_scoring_each_epoch_changes_nothing_and_ends_at_the_result():
-    plain, watched = (solved(tiny_job("cms", curve=curve))[0] for curve in (False, True))
+    jobs = [tiny_job("cms", curve=curve, epochs=4, batch_size=20) for curve in (False, True)]
+    plain, watched = (solved(job)[0] for job in jobs)
     assert np.array_equal(plain.clusters, watched.clusters)
     assert [epoch.loss for epoch in plain.curve] == [epoch.loss for epoch in watched.curve]
-    assert all(epoch.accuracy for epoch in watched.curve)
+    assert watched.curve[0].accuracy != watched.curve[-1].accuracy
+    assert watched.curve[-1].accuracy == accuracy(plain.clusters, jobs[0].problem.split)
 
 
 def test_a_shortened_stage_passes_through_the_whole_schedule(monkeypatch):

@@ -1,0 +1,109 @@
+"""The trainer against a plain, obvious PyTorch loop."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from gcdbench.plugin import TrainedMethod, TrainingSettings, sgd
+from helpers import solved, tiny_job
+
+EPOCHS, LR, FINAL_SHARE, WEIGHT_DECAY = 4, 0.05, 0.1, 0.02
+
+
+class SpySettings(TrainingSettings):
+    batches_per_step: int = 1
+    decay_vectors: bool = True
+
+
+class Spy(TrainedMethod):
+    """Keeps its start and its batches. Batch norm makes the mode show in every value."""
+
+    name = "spy"
+    settings: SpySettings
+
+    def build(self):
+        self.head = nn.Sequential(nn.Linear(self.encoder.width, 8, False), nn.BatchNorm1d(8))
+        self.seen = {"epochs": [], "modes": set(), "start": copy.deepcopy(self.state_dict())}
+
+    def stages(self):
+        s = self.settings
+        optimiser = sgd(s.weight_decay, s.decay_vectors)
+        return [
+            self.stage(
+                optimiser=optimiser, batches_per_step=s.batches_per_step, before_epoch=self.hook
+            )
+        ]
+
+    def note(self, place):
+        modes = {module.training for module in self.modules()}
+        self.seen["modes"].add((place, *modes, torch.is_grad_enabled()))
+
+    def hook(self, epoch):
+        self.note("hook")
+        self.seen["epochs"].append([])
+
+    def loss(self, batch):
+        self.note("loss")
+        self.seen["epochs"][-1].append(batch)
+        return self.objective(batch)
+
+    def objective(self, batch):
+        return (self.head(self.encoder(batch.views)) - batch.labels[:, None]).square().mean()
+
+    def assign(self):
+        self.note("assign")
+        return self.head(self.encoder.embed()).argmax(1)
+
+
+def plain_loop(model, epochs, batches_per_step, decay_vectors):
+    groups = [
+        {"params": [p], "weight_decay": WEIGHT_DECAY if decay_vectors or p.ndim > 1 else 0}
+        for p in model.parameters()
+    ]
+    optimiser = torch.optim.SGD(groups, lr=LR, momentum=0.9)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, EPOCHS, LR * FINAL_SHARE)
+    model.train()
+    curve = []
+    for batches in epochs:
+        losses = []
+        for start in range(0, len(batches), batches_per_step):
+            step = [model.objective(batch) for batch in batches[start : start + batches_per_step]]
+            optimiser.zero_grad()
+            torch.stack(step).mean().backward()
+            optimiser.step()
+            losses += [loss.item() for loss in step]
+        schedule.step()
+        curve.append(sum(losses) / len(losses))
+    return curve
+
+
+@pytest.mark.parametrize("curve", [False, True])
+@pytest.mark.parametrize(("batches_per_step", "decay_vectors"), [(1, True), (2, False), (5, True)])
+def test_the_trainer_equals_a_plain_loop(batches_per_step, decay_vectors, curve):
+    job = tiny_job(
+        Spy,
+        curve=curve,
+        epochs=EPOCHS,
+        batch_size=12,
+        lr=LR,
+        final_lr_share=FINAL_SHARE,
+        weight_decay=WEIGHT_DECAY,
+        batches_per_step=batches_per_step,
+        decay_vectors=decay_vectors,
+    )
+    [solution] = solved(job)
+    method = solution.method
+    trained, epochs = copy.deepcopy(method.state_dict()), method.seen["epochs"]
+    assert [len(batches) for batches in epochs] == [5] * EPOCHS
+    assert method.seen["modes"] == {
+        ("hook", False, False),
+        ("loss", True, True),
+        ("assign", False, False),
+    }
+
+    method.load_state_dict(method.seen["start"])
+    expected = plain_loop(method, epochs, batches_per_step, decay_vectors)
+    assert [epoch.loss for epoch in solution.curve] == pytest.approx(expected, rel=1e-4)
+    torch.testing.assert_close(trained, method.state_dict(), rtol=1e-3, atol=2e-5)
