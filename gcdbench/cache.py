@@ -1,17 +1,19 @@
-"""The cache folder and its disk budget."""
+"""The cache folder and its disk budget. Only files that we wrote are counted or deleted."""
 
 import math
 import os
 import shutil
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from gcdbench.errors import GcdbenchError
-from gcdbench.files import PARTIAL_SUFFIX
+from gcdbench.errors import GcdbenchError, describe
+from gcdbench.ownership import is_partial, own_files, remove
+from gcdbench.ownership import own as own
 
 GB = 10**9
 DEFAULT_BUDGET_GB = 30
@@ -47,13 +49,8 @@ def budget() -> int:
     raise GcdbenchError(f"GCDBENCH_CACHE_GB is '{text}'. Set it to a number of gigabytes.")
 
 
-def size_of(folder: Path) -> int:
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(OSError):  # Another run may remove it first.
-                total += os.path.getsize(os.path.join(parent, name))
-    return total
+def size(kind: str) -> int:
+    return sum(_sizes(own_files(cache_root() / kind)))
 
 
 def claim(kind: str, name: str) -> Path:
@@ -65,42 +62,56 @@ def claim(kind: str, name: str) -> Path:
     return folder
 
 
-def reserve(kind: str, size: int) -> bool:
-    """Whether `size` more bytes fit, after evicting the least recently used entries if need be."""
+def reserve(kind: str, wanted: int) -> bool:
+    """Whether `wanted` more bytes fit, after evicting the least recently used entries."""
     root = cache_root()
     root.mkdir(parents=True, exist_ok=True)
     scanned, used = _last_scan.get(root, (-math.inf, 0))
     if time.monotonic() - scanned > SECONDS_BETWEEN_SCANS:
         _remove_abandoned(root)
-        scanned, used = time.monotonic(), sum(size_of(root / each) for each in BUDGET_SHARE)
+        scanned, used = time.monotonic(), sum(map(size, BUDGET_SHARE))
     room = int(min(budget() * BUDGET_SHARE[kind] - used, shutil.disk_usage(root).free - KEEP_FREE))
-    if room < size:
-        freed = _evict(root, kind, size - room)
+    if room < wanted:
+        freed = _evict(root, kind, wanted - room)
         room, used = room + freed, used - freed
-    _last_scan[root] = (scanned, used + size * (size <= room))
-    return size <= room
+    _last_scan[root] = (scanned, used + wanted * (wanted <= room))
+    return wanted <= room
 
 
 def clear(kinds: Iterable[str]) -> None:
-    for kind in kinds:
-        shutil.rmtree(cache_root() / kind, ignore_errors=True)
     _last_scan.clear()
+    for folder in (cache_root() / kind for kind in kinds):
+        try:
+            remove(list(own_files(folder)), folder)
+        except OSError as error:
+            raise GcdbenchError(f"Could not clear {folder}. {describe(error)}") from error
+
+
+def _sizes(files: Iterable[Path]) -> Iterator[int]:
+    for path in files:
+        with suppress(OSError):  # Another run may remove it first.
+            yield path.lstat().st_size
 
 
 def _evict(root: Path, kind: str, needed: int) -> int:
     freed = 0
     for victim in list(BUDGET_SHARE)[: list(BUDGET_SHARE).index(kind) + 1]:
-        for folder in sorted(set((root / victim).glob("*")) - _in_use, key=os.path.getmtime):
+        entries = defaultdict(list)
+        for path in own_files(root / victim):
+            entries[path.parent].append(path)
+        for folder in sorted(set(entries) - _in_use, key=os.path.getmtime):
             if freed < needed:
-                freed += size_of(folder)
-                shutil.rmtree(folder, ignore_errors=True)
+                with suppress(OSError):  # In a shared cache, it may be another user's.
+                    held = sum(_sizes(entries[folder]))
+                    remove(entries[folder], root / victim)
+                    freed += held
     return freed
 
 
 def _remove_abandoned(root: Path) -> None:
-    """Delete the half-written files that killed runs leave."""
-    for pattern in (f"*/.*{PARTIAL_SUFFIX}", f"*/*/.*{PARTIAL_SUFFIX}"):
-        for partial in root.glob(pattern):
+    """Delete the half-written files that killed runs leave. Half a download can be resumed."""
+    for kind in set(KINDS) - {"downloads"}:
+        for path in filter(is_partial, own_files(root / kind)):
             with suppress(OSError):
-                if time.time() - partial.stat().st_mtime > SECONDS_UNTIL_ABANDONED:
-                    partial.unlink()
+                if time.time() - path.stat().st_mtime > SECONDS_UNTIL_ABANDONED:
+                    path.unlink()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from typing import BinaryIO
 
 from gcdbench.errors import GcdbenchError
 
-PARTIAL_SUFFIX = ".partial"
+PARTIAL_SUFFIX = ".gcdbench-partial"
 
 
 @contextmanager
@@ -28,6 +29,20 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """Write to a place that the user named. Only a plain file is replaced whole. A link, a pipe or
+    a device is written through, since a rename would put a new file in its place."""
+    exists = os.path.lexists(path)
+    is_plain = not path.is_symlink() and path.is_file() and path.stat().st_nlink == 1
+    if exists and not (is_plain and all(os.access(p, os.W_OK) for p in (path, path.parent))):
+        path.write_bytes(content)
+        return
+    with atomic_write(path) as file:
+        file.write(content)
+        if exists:
+            shutil.copymode(path, file.name)
 
 
 def check_writable(folder: Path, option: str) -> None:

@@ -1,8 +1,11 @@
 """A disk cache of equal-sized array rows, each named by a 64-bit key of its content."""
 
+import os
+import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +16,28 @@ from gcdbench import cache
 from gcdbench.clock import Clock, charge
 from gcdbench.console import progress
 from gcdbench.files import atomic_write, fingerprint
+from gcdbench.ownership import OWN_SUFFIX
 
 Keys = NDArray[np.uint64]
 Positions = NDArray[np.int64]
 
 
+@dataclass(eq=False)
+class _Piece:
+    path: Path
+    seconds_each: float
+    keys: Keys
+    checksums: NDArray[np.uint32]
+    checked: set[int] = field(default_factory=set)  # The rows found sound since `changed`.
+    changed: int = 0
+
+
 class RowCache:
     """Fills in pieces that are written whole, so a killed or concurrent run cannot spoil it.
 
-    A piece is one file: the seconds that a row took (a float64), the keys, then the rows. Rows that
-    do not fit the disk budget are computed again when next needed.
+    A piece is one file: the seconds that a row took (a float64), the keys, each row's checksum,
+    then the rows. Its name is a hash of all before the rows. Rows that are damaged, or do not fit
+    the disk budget, are computed again when next needed.
     """
 
     def __init__(
@@ -31,8 +46,8 @@ class RowCache:
         self._kind, self._shape, self._dtype = kind, shape, np.dtype(dtype)
         self._row_bytes = int(np.prod(shape)) * self._dtype.itemsize
         self._folder = cache.claim(kind, fingerprint(identity, shape, self._dtype.str))
-        self._pieces: dict[Path, tuple[int, float]] = {}
-        self._places: dict[int, tuple[Path, int]] = {}
+        self._seen: set[Path] = set()
+        self._places: dict[int, tuple[_Piece, int]] = {}
 
     def missing(self, keys: Keys) -> Keys:
         self._index_new_pieces()
@@ -70,47 +85,82 @@ class RowCache:
         return rows
 
     def _read(self, keys: Keys, rows: NDArray[Any]) -> Positions:
-        """Copy what is cached into `rows`, and return the positions still missing."""
-        wanted: dict[Path, list[tuple[int, int]]] = defaultdict(list)
+        """Copy what is cached and sound into `rows`, and return the positions still missing."""
+        wanted: dict[_Piece, list[tuple[int, int]]] = defaultdict(list)
         for position, key in enumerate(keys.tolist()):
             if place := self._places.get(key):
                 wanted[place[0]].append((position, place[1]))
         missing = np.ones(len(keys), bool)
         for piece, pairs in wanted.items():
-            count, seconds_each = self._pieces[piece]
-            # Plain reads, not a memory map, keep a large cache out of the process's memory.
-            with suppress(OSError), piece.open("rb", buffering=0) as file:
-                for position, row in pairs:
-                    file.seek(8 + 8 * count + row * self._row_bytes)
-                    missing[position] = file.readinto(rows[position].data) != self._row_bytes
-                charge(piece, seconds_each, sum({1 << row for _, row in pairs}))
+            if self._read_piece(piece, pairs, rows):
+                missing[[position for position, _ in pairs]] = False
+                charge(piece.path, piece.seconds_each, sum({1 << row for _, row in pairs}))
+            else:
+                self._discard(piece)
         return np.flatnonzero(missing)
 
+    def _read_piece(self, piece: _Piece, pairs: list[tuple[int, int]], rows: NDArray[Any]) -> bool:
+        """Plain reads, not a memory map, keep a large cache out of the process's memory."""
+        with suppress(OSError), piece.path.open("rb", buffering=0) as file:
+            if (changed := os.fstat(file.fileno()).st_ctime_ns) != piece.changed:
+                piece.changed, piece.checked = changed, set()
+            for position, row in pairs:
+                file.seek(_header_bytes(len(piece.keys)) + row * self._row_bytes)
+                if file.readinto(rows[position].data) != self._row_bytes:
+                    return False
+                if row not in piece.checked:  # A view bank reads each row hundreds of times.
+                    if zlib.crc32(rows[position].data) != piece.checksums[row]:
+                        return False
+                    piece.checked.add(row)
+            return True
+        return False
+
     def _write(self, keys: Keys, rows: NDArray[Any], seconds_each: float) -> None:
-        piece = self._folder / f"{fingerprint(keys.tobytes())}-{len(keys)}.rows"
         with suppress(OSError):  # A full or read-only disk only costs recomputation.
             if cache.reserve(self._kind, self._piece_bytes(len(keys))):
-                with atomic_write(piece) as file:
-                    file.write(np.float64(seconds_each).tobytes() + keys.tobytes())
-                    file.write(np.ascontiguousarray(rows, self._dtype).data)
-                self._remember(piece, keys, seconds_each)
-                charge(piece, 0.0, (1 << len(keys)) - 1)  # Already on this run's own clock.
+                rows = np.ascontiguousarray(rows, self._dtype)
+                checksums = np.array([zlib.crc32(row.data) for row in rows], np.uint32)
+                header = np.float64(seconds_each).tobytes() + keys.tobytes() + checksums.tobytes()
+                with atomic_write(path := self._path(header, len(keys))) as file:
+                    file.write(header)
+                    file.write(rows.data)
+                self._remember(path, header, len(keys))
+                charge(path, 0.0, (1 << len(keys)) - 1)  # Already on this run's own clock.
 
     def _index_new_pieces(self) -> bool:
         """Whether there were any. Another split or process may add them at any time."""
-        before = len(self._pieces)
-        for piece in sorted(set(self._folder.glob("*.rows")).difference(self._pieces)):
-            with suppress(OSError, ValueError), piece.open("rb") as file:
-                count = int(piece.stem.rpartition("-")[2])
-                if piece.stat().st_size == self._piece_bytes(count):
-                    seconds_each = float(np.frombuffer(file.read(8))[0])
-                    keys = np.frombuffer(file.read(8 * count), np.uint64)
-                    self._remember(piece, keys, seconds_each)
-        return len(self._pieces) > before
+        before = len(self._seen)
+        for path in sorted(set(self._folder.glob(f"*{OWN_SUFFIX}")) - self._seen):
+            with suppress(OSError, ValueError), path.open("rb") as file:
+                count = int(path.stem.rpartition("-")[2])
+                if path.stat().st_size == self._piece_bytes(count):
+                    header = file.read(_header_bytes(count))
+                    if path == self._path(header, count):
+                        self._remember(path, header, count)
+        return len(self._seen) > before
 
-    def _remember(self, piece: Path, keys: Keys, seconds_each: float) -> None:
-        self._pieces[piece] = (len(keys), seconds_each)
-        self._places.update((key, (piece, row)) for row, key in enumerate(keys.tolist()))
+    def _remember(self, path: Path, header: bytes, count: int) -> None:
+        piece = _Piece(
+            path,
+            float(np.frombuffer(header, np.float64, 1)[0]),
+            np.frombuffer(header, np.uint64, count, 8),
+            np.frombuffer(header, np.uint32, count, 8 + 8 * count),
+        )
+        self._seen.add(path)
+        self._places.update((key, (piece, row)) for row, key in enumerate(piece.keys.tolist()))
+
+    def _discard(self, piece: _Piece) -> None:
+        for key in piece.keys.tolist():
+            self._places.pop(key, None)
+        with suppress(OSError):
+            piece.path.unlink()
+
+    def _path(self, header: bytes, count: int) -> Path:
+        return self._folder / f"{fingerprint(self._folder.name, header)}-{count}{OWN_SUFFIX}"
 
     def _piece_bytes(self, count: int) -> int:
-        return 8 + count * (8 + self._row_bytes)
+        return _header_bytes(count) + count * self._row_bytes
+
+
+def _header_bytes(count: int) -> int:
+    return 8 + 12 * count

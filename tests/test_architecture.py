@@ -9,7 +9,18 @@ from helpers import ROOT
 
 # A module may import only those before it.
 FLOW = [
-    *("errors", "console", "files", "clock", "cache", "row_cache", "sources", "compute", "matmul"),
+    *(
+        "errors",
+        "console",
+        "files",
+        "ownership",
+        "clock",
+        "cache",
+        "row_cache",
+        "sources",
+        "compute",
+        "matmul",
+    ),
     *("schema", "matching", "pages"),
     *("data", "presets", "splits"),
     *("backbones", "parts", "task", "method", "plugin", "registry", "training"),

@@ -120,6 +120,6 @@ def test_a_full_disk_loses_no_result_and_the_command_then_carries_on(cli, photos
     assert failed.status == 1
     assert "No space left on device" in failed.err
     assert "kmeans" in failed.out
-    assert not list(Path().rglob("*.partial"))
+    assert not list(Path().rglob("*partial"))
     assert "1 of 2 runs to do" in cli(command).err
     assert len(outcome(tmp_path)) == 2

@@ -25,7 +25,10 @@ def cache(
         list[str] | None, typer.Argument(help=f"Any of: {', '.join(store.KINDS)}.", metavar="KIND")
     ] = None,
     clear: Annotated[
-        bool, option("Delete these kinds. Without any, all that can be recomputed.", "--clear")
+        bool,
+        option(
+            "Delete our files of these kinds. Without any, all that can be recomputed.", "--clear"
+        ),
     ] = False,
 ) -> None:
     """Show or clear the caches.
@@ -38,10 +41,7 @@ def cache(
     root = store.cache_root()
     emit(f"{root}, with a budget of {store.budget() / store.GB:g} GB for what can be recomputed\n")
     _columns(
-        {
-            k: f"{store.size_of(root / k) / store.GB:6.2f} GB  {store.KINDS[k]}"
-            for k in chosen or store.KINDS
-        }
+        {k: f"{store.size(k) / store.GB:6.2f} GB  {store.KINDS[k]}" for k in chosen or store.KINDS}
     )
 
 

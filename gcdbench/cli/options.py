@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from gcdbench.errors import GcdbenchError, unknown
-from gcdbench.files import atomic_write
+from gcdbench.files import write_output
 
 
 def option(help: str, *names: str, metavar: str | None = None) -> Any:
@@ -50,11 +50,11 @@ Output = Annotated[
 
 
 def emit(text: str, output: Path | None = None) -> None:
-    if output is None:
+    # Opening standard output anew would empty a file that the shell appends to.
+    if output is None or str(output) in ("/dev/stdout", "/dev/fd/1"):
         sys.stdout.write(text)
     else:
-        with atomic_write(output) as file:
-            file.write(text.encode())
+        write_output(output.expanduser(), text.encode())
 
 
 def one_of(kind: str, value: str, choices: Sequence[str]) -> str:
