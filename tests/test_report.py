@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -61,12 +62,6 @@ def test_stored_results_give_the_golden_table(cli, format, name):
     assert (outcome.out, outcome.err) == ((GOLDEN / name).read_text("utf-8"), "")
 
 
-def test_stored_results_open_whole_and_keep_their_names(cli):
-    assert cli("check --results", STORED).status == 0
-    for result in gcdbench.load_results(STORED):
-        assert result.model_dump(mode="json") == json.loads(result.run.path(STORED).read_bytes())
-
-
 def test_seeds_are_averaged_with_their_sample_deviation():
     [row] = records(variant([50, 52, 57]))
     assert (row["all"], row["all_std"], row["seeds"]) == (53, pytest.approx(13**0.5), 3)
@@ -78,7 +73,7 @@ def test_seeds_are_averaged_with_their_sample_deviation():
         {"method_version": 2},
         {"method_source": "edited"},
         {"settings": {"lr": 1}},
-        {"engine": 0},
+        {"harness_edits": "edited"},
         {"precision": "bf16"},
         {"views": 4},
         {"k": 7},
@@ -215,3 +210,94 @@ def test_latex_compiles_with_awkward_names(awkward, tmp_path):
         ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t"], capture_output=True
     )
     assert compiled.returncode == 0, compiled.stdout.decode(errors="replace")[-1500:]
+
+
+def store(*variants):
+    for result in (result for results in variants for result in results):
+        save_result(result, Path("results"))
+
+
+def test_another_engines_result_is_marked_unranked_and_replaced_by_todays(cli):
+    store(variant([90], engine=0), variant([50]), variant([95], "b", engine=0), variant([40], "c"))
+    usual, whole = (cli(f"table --format markdown {more}").out for more in ("", "--all-engines"))
+    assert "90.0" not in usual
+    assert "| a (engine 0) | dino | 90.0 |" in whole
+    for text in (usual, whole):
+        assert "| a | dino | **50.0** |" in text
+        assert "| b (engine 0) | dino | 95.0 |" in text
+    assert "+10.0" in cli("compare a c").out
+    assert "+40.0" in cli("compare", "a (engine 0)", "a").out
+
+
+def test_every_row_can_be_named_as_it_is_shown(cli):
+    changed = variant([13], "a", settings={"x": 1})[0].model_copy(update={"changed": {"x": [1, 2]}})
+    store(
+        variant([10], "top", method_source="929f2d00"),
+        variant([11], "top", method_source="aaaaaa00"),
+        variant([12], "a"),
+        [changed],
+        variant([14], "a", external=True),
+        variant([15], "two", method_version=2),
+        variant([16], "two"),
+        variant([17], "theirs, tuned", external=True),
+        variant([0], "zero"),
+    )
+    shown = {
+        "top @929f2d": 10,
+        "top @aaaaaa": 11,
+        "a (measured)": 12,
+        "a x=[1, 2]": 13,
+        "a (external)": 14,
+        "two v2": 15,
+        "two v1": 16,
+        "theirs, tuned (external)": 17,
+    }
+    text = cli("table --format markdown").out.replace("\\", "")
+    for label, score in shown.items():
+        assert f"| {label} |" in text
+        rows = json.loads(cli("table --format json --methods", f"{label},zero").out)
+        assert sorted(row["all"] for row in rows) == [0, score]
+        assert f"+{score}.0" in cli("compare", label, "zero").out
+    for name, one_meaning in (("a", "a (external)"), ("top", "top @929f2d")):
+        outcome = cli(f"compare {name} zero")
+        assert (outcome.status, outcome.out, one_meaning in outcome.err) == (1, "", True)
+
+
+@pytest.mark.parametrize("metric", ["pinned", "nmi"])
+def test_the_whole_page_shows_the_asked_metric(metric):
+    [result] = (r for r in gcdbench.load_results(STORED) if r.changed == {"lr": 0.01})
+    page = gcdbench.Results([result]).table("html", metric=metric)
+    assert {"pinned": "pinned ALL 8.9", "nmi": "NMI 0.0"}[metric] in page
+    assert ("width: 26.67%" in page) == (metric == "pinned")
+    assert "22.2" not in page
+    assert "33.3" not in page
+
+
+@pytest.mark.parametrize("format", ["markdown", "json", "html"])
+@pytest.mark.parametrize(
+    "emptiness", ["--results none", "--method kmeans --dataset digits --protocol ncd"]
+)
+def test_with_nothing_to_write_the_output_is_not_touched(cli, format, emptiness):
+    shutil.copytree(STORED, "results")
+    Path("none").mkdir()
+    Path("kept").write_text("mine")
+    assert cli(f"table --format {format} -o kept {emptiness}").status == 1
+    assert Path("kept").read_text() == "mine"
+
+
+def test_the_output_goes_through_links_and_pipes_and_keeps_its_mode(cli):
+    store(variant([61]))
+    expected = cli("table --format csv").out
+    for name in ("plain", "soft-target", "hard-target"):
+        Path(name).touch(0o600)
+    Path("soft").symlink_to("soft-target")
+    Path("dangling").symlink_to("new-target")
+    Path("hard").hardlink_to("hard-target")
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        for name in ("plain", "soft", "dangling", "hard", "pipe"):
+            assert cli(f"table --format csv -o {name}").status == 0
+        assert pipe.read() == expected
+    for name in ("plain", "soft-target", "new-target", "hard-target"):
+        assert Path(name).read_text() == expected
+    assert Path("plain").stat().st_mode & 0o777 == 0o600

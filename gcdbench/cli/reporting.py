@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gcdbench import api, report
-from gcdbench.cli.options import Output, ResultsPath, comma_list, emit, option
+from gcdbench.cli.options import Output, ResultsPath, emit, option
 from gcdbench.console import notice
 from gcdbench.errors import GcdbenchError
 
@@ -31,7 +31,8 @@ def table(
     preset: Presets = None,
     backbone: Backbones = None,
     methods: Annotated[
-        list[str] | None, option("Only these methods.", "--methods", "--method", metavar="A,B")
+        list[str] | None,
+        option("Only these methods or rows.", "--methods", "--method", metavar="A,B"),
     ] = None,
     metric: Metric = "standard",
     oracle: Annotated[
@@ -40,25 +41,32 @@ def table(
     published: Annotated[
         bool, option("Add the figures that papers report.", "--published")
     ] = False,
+    all_engines: Annotated[
+        bool, option("Add earlier releases' results that newer ones replaced.", "--all-engines")
+    ] = False,
 ) -> None:
     """Print the leaderboard of a results folder."""
     options = report.Options(
-        datasets=comma_list(dataset),
-        protocols=comma_list(protocol),
-        presets=comma_list(preset),
-        backbones=comma_list(backbone),
-        methods=comma_list(methods),
+        datasets=dataset or (),
+        protocols=protocol or (),
+        presets=preset or (),
+        backbones=backbone or (),
+        methods=methods or (),
         metric=metric,
         oracle=oracle,
         published=published,
+        all_engines=all_engines,
         local_files=results.expanduser(),
     )
     found = api.load_results(results) if published else _load(results)
-    text = report.render(found, format, options)
-    if not found and not published:
-        notice(f"There are no results in {results} yet. Try: gcdbench run --dataset digits")
-    elif not text:
-        notice("No result passes all of these filters.")
+    entries = report.select_entries(found, options)
+    text = report.write(entries, format, options)
+    if not entries:
+        reason = f"There are no results in {results} yet. Try: gcdbench run --dataset digits"
+        reason = "No result passes all of these filters." if found or published else reason
+        if output:
+            raise GcdbenchError(f"Nothing was written to {output}. {reason}")
+        notice(reason)
     emit(text, output)
 
 
@@ -79,10 +87,10 @@ def compare(
     from gcdbench.report.compare import compare as paired
 
     options = report.Options(
-        datasets=comma_list(dataset),
-        protocols=comma_list(protocol),
-        presets=comma_list(preset),
-        backbones=comma_list(backbone),
+        datasets=dataset or (),
+        protocols=protocol or (),
+        presets=preset or (),
+        backbones=backbone or (),
         metric=metric,
     )
     emit(paired(_load(results), first, second, options))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gcdbench.errors import unknown
-from gcdbench.report.entries import Options
+from gcdbench.report.entries import Entry, Options
 from gcdbench.report.grid import make_grids
 from gcdbench.report.latex import to_latex
 from gcdbench.report.markdown import to_markdown
@@ -12,15 +12,18 @@ from gcdbench.report.selection import select_entries
 from gcdbench.report.terminal import to_terminal
 from gcdbench.schema import Result
 
-__all__ = ["FORMATS", "Options", "render"]
+__all__ = ["FORMATS", "Options", "render", "select_entries", "write"]
 
 FORMATS = ("rich", "markdown", "latex", "csv", "json", "html")
 
 
 def render(results: Sequence[Result], format: str, options: Options) -> str:
+    return write(select_entries(results, options), format, options)
+
+
+def write(entries: Sequence[Entry], format: str, options: Options) -> str:
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
-    entries = select_entries(results, options)
     if format in ("csv", "json"):
         return entries_as_csv(entries) if format == "csv" else entries_as_json(entries)
     if format == "html":

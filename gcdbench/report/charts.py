@@ -36,8 +36,8 @@ styled = matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
 
 
 @styled
-def accuracy_against_time(points: Sequence[tuple[str, str, float, float]]) -> str:
-    """Each point is a label, a backbone, seconds and ALL."""
+def score_against_time(points: Sequence[tuple[str, str, float, float]], heading: str) -> str:
+    """Each point is a label, a backbone, seconds and a score."""
     axes = _axes(5.6, 3.6)
     backbones = list(dict.fromkeys(backbone for _, backbone, _, _ in points))
     for number, backbone in enumerate(backbones):
@@ -50,7 +50,7 @@ def accuracy_against_time(points: Sequence[tuple[str, str, float, float]]) -> st
             label=f" {backbone}",
         )
     times = [max(seconds, 1) for _, _, seconds, _ in points]
-    axes.set(xscale="log", xlabel="Time of one run from a cold cache", ylabel="ALL (%)")
+    axes.set(xscale="log", xlabel="Time of one run from a cold cache", ylabel=f"{heading} (%)")
     axes.set_xlim(min(times) / 2.5, max(times) * 5)
     axes.margins(y=0.15)
     low, high = axes.get_xlim()

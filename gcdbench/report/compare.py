@@ -1,7 +1,7 @@
 """A paired comparison of two methods over the seeds that both have run."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations, product
 from math import sqrt
 from statistics import fmean, stdev
@@ -9,7 +9,8 @@ from statistics import fmean, stdev
 from scipy.stats import t as student
 
 from gcdbench.console import printable
-from gcdbench.errors import GcdbenchError, unknown
+from gcdbench.errors import GcdbenchError, listing, unknown
+from gcdbench.report import names
 from gcdbench.report.entries import METRICS, Entry, Options
 from gcdbench.report.records import run_facts
 from gcdbench.report.selection import select_entries
@@ -50,11 +51,10 @@ class Difference:
 
 def compare(results: Sequence[Result], first: str, second: str, options: Options) -> str:
     """Names are as the table writes them, such as `simgcd` or `simgcd lr=0.05`."""
-    entries = select_entries(results, options)
-    for name in (first, second):
-        if name not in (names := {entry.name for entry in entries}):
-            raise unknown("method among these results:", name, names)
-    firsts, seconds = ([e for e in entries if e.name == name] for name in (first, second))
+    oracle = any(name.count("(oracle)") for name in (first, second))
+    entries = select_entries(results, replace(options, all_engines=True, oracle=oracle))
+    label = dict(zip(entries, names.labels(entries), strict=True))
+    firsts, seconds = (_named(name, label) for name in (first, second))
     pairs = [
         (a, b)
         for a, b in (combinations(firsts, 2) if first == second else product(firsts, seconds))
@@ -70,9 +70,18 @@ def compare(results: Sequence[Result], first: str, second: str, options: Options
         raise GcdbenchError(
             f"{first} and {second} share no seed on any one data set, protocol and preset."
         )
-    return "\n".join(
-        "".join(f"{printable(line)}\n" for line in _lines(a, b, options.metric)) for a, b in pairs
-    )
+    for name, side in ((first, 0), (second, 1)) if first != second else ():
+        if len(meanings := sorted({label[pair[side]] for pair in pairs})) > 1:
+            raise GcdbenchError(f"'{name}' names several rows. Give one of:{listing(meanings)}")
+    lines = (_lines(a, b, label, options.metric) for a, b in pairs)
+    return "\n".join("".join(f"{printable(line)}\n" for line in each) for each in lines)
+
+
+def _named(name: str, label: Mapping[Entry, str]) -> list[Entry]:
+    """Oracle rows and those of another engine count only when the name asks for them."""
+    if found := [entry for entry in label if name in names.spellings(entry)]:
+        return [e for e in found if e.engine is None and e.kind != "oracle"] or found
+    raise unknown("method among these results:", name, set(label.values()))
 
 
 def _shared_seeds(a: Entry, b: Entry) -> list[tuple[int, int]]:
@@ -81,10 +90,11 @@ def _shared_seeds(a: Entry, b: Entry) -> list[tuple[int, int]]:
     return [(at, in_b[r.run.seed]) for at, r in enumerate(a.results) if r.run.seed in in_b]
 
 
-def _lines(a: Entry, b: Entry, metric: str) -> list[str]:
+def _lines(a: Entry, b: Entry, label: Mapping[Entry, str], metric: str) -> list[str]:
     shared = _shared_seeds(a, b)
     lines = [
-        f"{a.name} minus {b.name} on {a.data.name}, {a.setting.title}; shared seeds: {len(shared)}"
+        f"{label[a]} minus {label[b]} on {a.data.name}, {a.setting.title}; "
+        f"shared seeds: {len(shared)}"
     ]
     facts_a, facts_b = ({"backbone": e.backbone} | run_facts(e.results[0]) for e in (a, b))
     told = ["backbone", "resolution", "captions", "precision"] + ["code", "views"] * (
@@ -98,5 +108,5 @@ def _lines(a: Entry, b: Entry, metric: str) -> list[str]:
     for score in METRICS[metric]:
         values = [(a.scores[i][score], b.scores[j][score]) for i, j in shared]
         if differences := [x - y for x, y in values if x is not None and y is not None]:
-            lines.append(Difference.of(score, differences).verdict(a.name, b.name))
+            lines.append(Difference.of(score, differences).verdict(label[a], label[b]))
     return lines

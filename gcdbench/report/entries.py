@@ -8,7 +8,7 @@ from math import fsum, sqrt
 from pathlib import Path
 
 from gcdbench.errors import GcdbenchError, unknown
-from gcdbench.schema import Accuracy, Result
+from gcdbench.schema import ENGINE, Accuracy, Result, Run
 
 ACCURACIES = ("all", "old", "new")
 METRICS = {
@@ -36,6 +36,7 @@ class Options:
     metric: str = "standard"
     oracle: bool = False
     published: bool = False
+    all_engines: bool = False  # Keep the results that a run with today's engine has replaced.
     local_files: Path | None = None  # The results folder, for the HTML page's pictures.
 
     def __post_init__(self) -> None:
@@ -97,6 +98,12 @@ class Entry:
         return " ".join([self.method, *(f"{key}={value}" for key, value in changed.items())])
 
     @property
+    def engine(self) -> int | None:
+        """The version of the harness's own predictions, where it is not today's."""
+        run = self.results[0].run if self.results else None
+        return run.engine if run and not run.external and run.engine != ENGINE else None
+
+    @property
     def seconds(self) -> float | None:
         return _mean([result.cold_seconds for result in self.results])
 
@@ -114,9 +121,12 @@ class Entry:
 def measured_entries(results: Sequence[Result], options: Options) -> Iterator[Entry]:
     alike = defaultdict(list)
     for result in sorted(results, key=lambda result: result.run.seed):
-        alike[result.run.model_dump_json(exclude={"seed": True, "data": {"note"}})].append(result)
+        alike[_all_but_seed(result.run)].append(result)
     for _, seeds in sorted(alike.items()):
         run = seeds[0].run
+        is_stale = run.engine != ENGINE and not (run.external or options.all_engines)
+        if is_stale and _all_but_seed(run.model_copy(update={"engine": ENGINE})) in alike:
+            continue
         changes = ", ".join(f"{key}={value}" for key, value in run.data.changed.items())
         entry = Entry(
             Setting(run.data.protocol, run.preset, str(run.k), changes),
@@ -131,6 +141,11 @@ def measured_entries(results: Sequence[Result], options: Options) -> Iterator[En
         if options.oracle and (peeked := [(r, best) for r in seeds if (best := _best_new(r))]):
             scores = [best.model_dump() for _, best in peeked]
             yield replace(entry, scores=scores, results=[r for r, _ in peeked], rule=ORACLE)
+
+
+def _all_but_seed(run: Run) -> str:
+    # No engine of ours had a part in an external run.
+    return run.model_dump_json(exclude={"seed": True, "data": {"note"}, "engine": run.external})
 
 
 def scores_of(result: Result, metric: str = "standard") -> Scores:

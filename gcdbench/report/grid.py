@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from gcdbench.console import duration, printable
+from gcdbench.report import names
 from gcdbench.report.entries import METRICS, Data, Entry, Options
 from gcdbench.report.records import entry_record
 from gcdbench.schema import UNKNOWN_BACKBONE
@@ -85,7 +86,7 @@ def _grid(entries: list[Entry], titles: dict[Data, str], options: Options) -> Gr
     records = {entry: entry_record(entry) for entry in entries}
     scores, ranks = METRICS[options.metric], _ranks(entries, METRICS[options.metric])
     rows = _rows(entries, records, scores[0])
-    labels = _labels(rows, records)
+    labels = names.labels([next(iter(row.values())) for row in rows])
 
     facts: dict[str, tuple[str, Callable[[Any], str]]] = {
         "Px": ("resolution", str),
@@ -135,7 +136,16 @@ def _rows(entries: list[Entry], records: dict[Entry, dict[str, Any]], score: str
     """One variant of a method across data sets. Entries that would share a cell get a row each."""
     variants: dict[Hashable, list[Row]] = defaultdict(list)
     for entry in entries:
-        told_apart = ("backbone", "kind", "source", "version", "code", "precision", "views")
+        told_apart = (
+            "backbone",
+            "kind",
+            "source",
+            "version",
+            "code",
+            "engine",
+            "precision",
+            "views",
+        )
         rows = variants[entry.name, *(records[entry][key] for key in told_apart)]
         if (row := next((row for row in rows if entry.data not in row), None)) is None:
             rows.append(row := {})
@@ -148,28 +158,12 @@ def _rows(entries: list[Entry], records: dict[Entry, dict[str, Any]], score: str
     return sorted((row for rows in variants.values() for row in rows), key=order)
 
 
-def _labels(rows: list[Row], records: dict[Entry, dict[str, Any]]) -> list[str]:
-    """Names, with the version or the code's fingerprint wherever a method comes in several."""
-    firsts = [next(iter(row.values())) for row in rows]
-    revisions = defaultdict(set)
-    for entry in firsts:
-        if entry.kind in ("measured", "oracle"):
-            revisions[entry.method].add((records[entry]["version"], records[entry]["code"]))
-    labels = []
-    for entry in firsts:
-        label, record, known = entry.name, records[entry], revisions[entry.method]
-        if record["code"] and len(known) > 1:
-            by_version = len(dict(known)) == len(known)
-            label += f" v{record['version']}" if by_version else f" @{record['code']}"
-        labels.append(printable(label if entry.kind == "measured" else f"{label} ({entry.kind})"))
-    return labels
-
-
 def _ranks(entries: list[Entry], scores: Sequence[str]) -> dict[tuple[Entry, str], int]:
     """Oracle and quoted figures are never ranked, and nothing is ranked across backbones."""
     boards = defaultdict(list)
     for entry in entries:
-        if entry.kind in ("measured", "external") and entry.backbone != UNKNOWN_BACKBONE:
+        is_ranked = entry.kind in ("measured", "external") and entry.engine is None
+        if is_ranked and entry.backbone != UNKNOWN_BACKBONE:
             boards[entry.data, entry.backbone].append(entry)
     ranks: dict[tuple[Entry, str], int] = {}
     for board in boards.values():
@@ -216,6 +210,10 @@ def _footnotes(entries: list[Entry], titles: dict[Data, str], options: Options) 
     kinds = {entry.kind for entry in entries}
     if any(len(entry.scores) > 1 for entry in entries):
         notes.append(f"Mean {PLUS_MINUS} standard deviation over seeds.")
+    if any(entry.engine is not None for entry in entries):
+        notes.append(
+            "Rows with an engine are from a release that predicted differently, and are not ranked."
+        )
     if "oracle" in kinds:
         notes.append(
             "Oracle rows pick the epoch with the best NEW on the hidden labels, and are not ranked."

@@ -6,13 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from gcdbench.report.entries import ACCURACIES, ORACLE, Data, Entry, Options, Setting
+from gcdbench.report.names import split_at_commas
 
 
 def quoted_entries(ours: Sequence[Entry], options: Options) -> list[Entry]:
     """Figures for our columns that use a published split, or all of them if we have no results."""
     with Path(__file__).with_name("published.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
-    rows = [row for row in rows if ":" not in row["method"] or row["method"] in options.methods]
+    named = {name.removesuffix(" (quoted)") for name in split_at_commas(options.methods, set())}
+    rows = [row for row in rows if ":" not in row["method"] or row["method"] in named]
     columns = {
         (e.setting, e.data) for e in ours if e.setting.k == "true" and not e.setting.split_changes
     }
@@ -53,6 +55,7 @@ def _gap(quoted: Entry, ours: Sequence[Entry]) -> float | None:
         entry
         for entry in ours
         if (entry.setting, entry.data, entry.name, entry.backbone, entry.kind) == wanted
+        and entry.engine is None
         and (run := entry.results[0].run).preset == "paper"
         and (run.views, run.backbone.resolution) == (None, 224)
     ]

@@ -1,14 +1,24 @@
 """Flat records of runs and entries, for JSON, CSV and pandas."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gcdbench.data.spreadsheets import to_csv
 from gcdbench.report.entries import ACCURACIES, METRICS, Entry, scores_of
 from gcdbench.schema import Result
 
-_RUN_FIELDS = ("resolution", "steps", "views", "captions", "precision", "version", "code")
+_RUN_FIELDS = (
+    "resolution",
+    "steps",
+    "views",
+    "captions",
+    "precision",
+    "version",
+    "code",
+    "engine",
+    "epochs",
+)
 _FIELDS = (
     *("method", "dataset", "protocol", "preset", "backbone", "k", "kind"),
     *ACCURACIES,
@@ -16,7 +26,7 @@ _FIELDS = (
     *METRICS["clustering"],
     *("seeds", "seconds", "clusters", "changed", "split_changed"),
     *_RUN_FIELDS,
-    *("notes", "rule", "source", "gap", "data_fingerprint"),
+    *("notes", "rule", "source", "gap", "data_fingerprint", "occupied_clusters"),
 )
 
 
@@ -29,7 +39,9 @@ def run_facts(result: Result) -> dict[str, Any]:
         "captions": run.captions and f"{run.captions.name} ({run.captions.size:,})",
         "precision": run.precision,
         "version": run.method_version,
-        "code": run.method_source[:6],
+        "code": run.code[:6],
+        "engine": None if run.external else run.engine,
+        "epochs": run.stages[-1].epochs if run.stages else None,
     }
 
 
@@ -46,6 +58,7 @@ def run_record(result: Result) -> dict[str, Any]:
         **scores_of(result),
         "seconds": result.cold_seconds,
         "clusters": result.clusters,
+        "occupied_clusters": result.occupied_clusters,
         "changed": result.changed,
         "split_changed": run.data.changed,
         **run_facts(result),
@@ -78,9 +91,29 @@ def entry_record(entry: Entry) -> dict[str, Any]:
         record |= run_facts(results[0]) | {
             "seeds": len(results),
             "clusters": sum(result.clusters for result in results) / len(results),
-            "notes": "; ".join(results[0].notes),
+            "occupied_clusters": min(
+                filter(None, (r.occupied_clusters for r in results)), default=None
+            ),
+            "notes": "; ".join(_notes(results)),
         }
     return record
+
+
+def _notes(results: Sequence[Result]) -> Iterator[str]:
+    yield from results[0].notes
+    if results[0].run.harness_edits:
+        yield "with gcdbench itself edited"
+    if collapsed := list(filter(_has_collapsed, results)):
+        worst = min(collapsed, key=lambda result: result.occupied_clusters or 0)
+        seeds = f" in {len(collapsed)} of {len(results)} seeds" * (len(results) > 1)
+        yield f"collapsed{seeds}: {worst.occupied_clusters} of {worst.clusters} clusters used"
+
+
+def _has_collapsed(result: Result) -> bool:
+    """Whether at most half of the clusters that U could fill hold an image."""
+    data, has_old = result.run.data, result.metrics.standard.old is not None
+    room = min(result.clusters - data.known_classes * (not has_old), data.unlabelled)
+    return 2 * (result.occupied_clusters or room) <= room
 
 
 def entries_as_json(entries: Sequence[Entry]) -> str:

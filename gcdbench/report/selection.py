@@ -1,8 +1,10 @@
 """Which entries a table shows, and in which order."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from gcdbench.errors import unknown
+from gcdbench.report import names
 from gcdbench.report.entries import Entry, Options, Setting, measured_entries
 from gcdbench.report.published import quoted_entries
 from gcdbench.schema import Result
@@ -10,22 +12,27 @@ from gcdbench_splits import protocols
 
 
 def select_entries(results: Sequence[Result], options: Options) -> list[Entry]:
+    if any("(engine " in name for name in options.methods):
+        options = replace(options, all_engines=True)
     entries = list(measured_entries(results, options))
     if options.published:
         entries += quoted_entries(entries, options)
-    filters: dict[str, tuple[Sequence[str], Callable[[Entry], str]]] = {
-        "data set": (options.datasets, lambda entry: entry.data.name),
-        "protocol": (options.protocols, lambda entry: entry.setting.protocol),
-        "preset": (options.presets, lambda entry: entry.setting.preset),
-        "backbone": (options.backbones, lambda entry: entry.backbone),
-        "method": (options.methods, lambda entry: entry.method),
+    filters: dict[str, tuple[Sequence[str], Callable[[Entry], set[str]]]] = {
+        "data set": (options.datasets, lambda entry: {entry.data.name}),
+        "protocol": (options.protocols, lambda entry: {entry.setting.protocol}),
+        "preset": (options.presets, lambda entry: {entry.setting.preset}),
+        "backbone": (options.backbones, lambda entry: {entry.backbone}),
+        "method": (options.methods, lambda entry: {entry.method, *names.spellings(entry)}),
     }
-    for kind, (wanted, value_of) in filters.items():
-        if entries and (strangers := set(wanted) - (present := set(map(value_of, entries)))):
-            raise unknown(f"{kind} among these results:", min(strangers), present)
-    chosen = [
-        e for e in entries if all(not wanted or of(e) in wanted for wanted, of in filters.values())
-    ]
+    chosen = entries
+    for kind, (texts, names_of) in filters.items():
+        if texts and entries:
+            present = {name for entry in entries for name in names_of(entry)}
+            wanted = names.split_at_commas(texts, present)
+            if strangers := wanted - present:
+                shown = {*names.labels(entries)} if kind == "method" else present
+                raise unknown(f"{kind} among these results:", min(strangers), shown)
+            chosen = [entry for entry in chosen if not wanted or wanted & names_of(entry)]
     return sorted(
         chosen, key=lambda e: (_place(e.setting), e.data, e.backbone, e.kind == "quoted", e.name)
     )

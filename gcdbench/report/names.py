@@ -1,0 +1,61 @@
+"""What a row is called in a table, and the names that a user may call it by."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import product
+
+from gcdbench.console import printable
+from gcdbench.report.entries import Entry
+
+
+def labels(entries: Sequence[Entry]) -> list[str]:
+    """Names, with whatever tells them from the same name among the other entries."""
+    revisions, external = defaultdict(set), {e.name for e in entries if e.kind == "external"}
+    for entry in filter(_is_ours, entries):
+        revisions[entry.method].add(_revision(entry))
+    shown = []
+    for entry in entries:
+        label = entry.name
+        if _is_ours(entry) and len(known := revisions[entry.method]) > 1:
+            version, code = _revision(entry)
+            label += version if len(dict(known)) == len(known) else code
+        if entry.kind != "measured" or label in external:
+            label += _kind(entry)
+        shown.append(printable(label + _engine(entry)))
+    return shown
+
+
+def spellings(entry: Entry) -> set[str]:
+    """Every label that any table could give it."""
+    revisions = ("", *_revision(entry)) if _is_ours(entry) else ("",)
+    parts = product([entry.name], revisions, ("", _kind(entry)), ("", _engine(entry)))
+    return {spelling for each in map("".join, parts) for spelling in (each, printable(each))}
+
+
+def split_at_commas(texts: Sequence[str], known: set[str]) -> set[str]:
+    """Names from lists joined by commas, though a known name may hold commas itself."""
+    names = set()
+    for parts in (text.split(",") for text in texts):
+        while parts:
+            lengths = range(len(parts), 0, -1)
+            length = next((n for n in lengths if ",".join(parts[:n]).strip() in known), 1)
+            names.add(",".join(parts[:length]).strip())
+            parts = parts[length:]
+    return names - {""}
+
+
+def _is_ours(entry: Entry) -> bool:
+    return entry.kind in ("measured", "oracle")
+
+
+def _revision(entry: Entry) -> tuple[str, str]:
+    run = entry.results[0].run
+    return f" v{run.method_version}", f" @{run.code[:6]}"
+
+
+def _kind(entry: Entry) -> str:
+    return f" ({entry.kind})"
+
+
+def _engine(entry: Entry) -> str:
+    return "" if entry.engine is None else f" (engine {entry.engine})"
