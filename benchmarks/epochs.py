@@ -6,20 +6,20 @@ python benchmarks/epochs.py --dataset cub --images 5888 --device cuda --precisio
 
 import argparse
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
 
 import gcdbench
 from gcdbench.backbones.catalogue import BACKBONES
-from gcdbench.compute import choose_compute, keep_freed_memory
+from gcdbench.compute import choose_compute
 from gcdbench.data.corpora import open_corpus
 from gcdbench.presets import PRESETS
 from gcdbench.registry import Registry
 from gcdbench.running.job import Job
 from gcdbench.running.problem import Problem
 from gcdbench.running.solve import solve_together
+from gcdbench.runtime.process import borrowed_process
 from gcdbench.training.checkpoint import Checkpoint
 from plain import PlainRun
 from timing import empty_cache, print_ratio, timed
@@ -44,17 +44,17 @@ def solve(problem, runs):
         method = registry.find(name)[0].load()
         jobs.append(Job(problem, method, BACKBONES["dino"], asked, open_corpus("wordnet")))
     losses = []
-    for _, outcome in solve_together(jobs, lambda _: Checkpoint(Path("unused"), time_share=0)):
+    for _, outcome in solve_together(jobs, lambda _: Checkpoint(None)):
         if isinstance(outcome, Exception):
             raise outcome
         losses += [epoch.loss for epoch in outcome.curve]
     return losses
 
 
+@borrowed_process()
 def our_seconds(split, fewshot, compute):
     """By the name of the work. An untimed run first loads the weights and caches the evaluation
     view, as the first epoch of a long run would. On a GPU it also compiles."""
-    keep_freed_memory()
     problem, few = (Problem(each, PRESETS["paper"], compute) for each in (split, fewshot))
     solve(problem, [("simgcd", {"epochs": int(compute.on_gpu)})])
     work = {name: [(name, {})] for name in ("gcd", "simgcd")}

@@ -16,14 +16,16 @@ from sklearn.metrics import adjusted_rand_score
 from blobs import blobs
 from gcdbench.backbones.catalogue import BACKBONES
 from gcdbench.backbones.text import TextEncoder
-from gcdbench.compute import choose_compute, keep_freed_memory
+from gcdbench.compute import choose_compute
 from gcdbench.data.corpora import open_corpus
 from gcdbench.parts.captions import shards
 from gcdbench.plugin import semi_supervised_kmeans, ward
 from gcdbench.results import read_results, save_result
+from gcdbench.runtime.process import borrowed_process
 from timing import GCDBENCH, empty_cache, measured, print_ratio, timed
 
 ITERATIONS = 10  # The official program's default. Both sides run the same number.
+timed_as_in_a_run = borrowed_process()(timed)
 
 
 def half_labelled(count):
@@ -51,8 +53,7 @@ def plain_kmeans(features, labels, k):
 def kmeans(options):
     features, labels = half_labelled(50_000)
     baseline, inertia = timed(plain_kmeans, features, labels, 100)
-    keep_freed_memory()
-    ours, found = timed(semi_supervised_kmeans, features, labels, 100, 0, 1, ITERATIONS)
+    ours, found = timed_as_in_a_run(semi_supervised_kmeans, features, labels, 100, 0, 1, ITERATIONS)
     print_ratio(
         "Semi-supervised k-means",
         baseline,
@@ -64,8 +65,7 @@ def kmeans(options):
 def ward_tree(options):
     features, _ = blobs(20_000)
     baseline, theirs = timed(lambda: fcluster(linkage(features, "ward"), 100, "maxclust"))
-    keep_freed_memory()
-    ours, clusters = timed(lambda: ward(features).cut(100))
+    ours, clusters = timed_as_in_a_run(lambda: ward(features).cut(100))
     print_ratio("Ward", baseline, ours, f"(ARI {adjusted_rand_score(theirs, clusters)})")
 
 
@@ -80,10 +80,11 @@ def captions(options):
         return torch.cat([model.encode_text(t, True) for t in open_clip.tokenize(sample).split(64)])
 
     baseline, theirs = timed(padded)
-    keep_freed_memory()
     encoder = TextEncoder(BACKBONES["clip"], choose_compute("cpu", "fp32"))
     encoder.encode(texts[:1])
-    ours, vectors = timed(lambda: torch.cat([encoder.encode(shard) for shard in shards(texts)]))
+    ours, vectors = timed_as_in_a_run(
+        lambda: torch.cat([encoder.encode(shard) for shard in shards(texts)])
+    )
     gap = (vectors[::20] - theirs).abs().max()
     print_ratio(
         f"{len(texts):,} captions",

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from gcdbench.console import notice
 from gcdbench.errors import GcdbenchError
 from gcdbench.results import read_results
+from gcdbench.runtime import released  # noqa: F401  It notes the source files as they are now.
+from gcdbench.runtime.process import borrowed_process
 from gcdbench.schema import Metrics, Result
 
 if TYPE_CHECKING:
@@ -98,9 +100,10 @@ def run(
         device=device,
         curve=curve,
     )
-    from gcdbench.running.conduct import conduct
+    with borrowed_process():
+        from gcdbench.running.conduct import conduct
 
-    finished, failures = conduct(request, dry_run, slurm)
+        finished, failures = conduct(request, dry_run, slurm)
     if failures:
         raise RunsFailed(failures, Results(finished))
     return Results(finished)
@@ -170,17 +173,19 @@ def discover(
     seed: int = 0,
 ) -> list["Placed"]:
     """Group photos, given labels for a few. Writes a table, a page and a model to `out`."""
-    from gcdbench.discovery import workflow
-
     folder, source, target = (Path(path).expanduser() for path in (photos, labels, out))
-    return workflow.discover(folder, source, target, backbone, k, resolution, device, seed)
+    with borrowed_process():
+        from gcdbench.discovery import workflow
+
+        return workflow.discover(folder, source, target, backbone, k, resolution, device, seed)
 
 
 def predict(model: str | Path, photos: str | Path, *, device: str = "auto") -> list["Placed"]:
     """Place photos in the groups of the model that `discover` wrote to this folder."""
-    from gcdbench.discovery import workflow
+    with borrowed_process():
+        from gcdbench.discovery import workflow
 
-    return workflow.predict(Path(model).expanduser(), Path(photos).expanduser(), device)
+        return workflow.predict(Path(model).expanduser(), Path(photos).expanduser(), device)
 
 
 def _several(value: str | Path | Sequence[str | Path]) -> list[Any]:

@@ -1,10 +1,12 @@
 """Where a run computes, and in which precision."""
 
-import ctypes
-import platform
+import os
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ from torch import Tensor
 from gcdbench.errors import GcdbenchError, unknown
 
 PRECISIONS = ("auto", "fp32", "bf16")
+_OLDER_TORCH = "run `pip install torch==2.9.1 torchvision==0.24.1`, which is built for CUDA 12"
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,14 @@ class Compute:
             with torch.cuda.device(self.device):
                 yield
             return
-        before = torch.get_deterministic_debug_mode()
+        before, flags = torch.get_deterministic_debug_mode(), cast(Any, torch.utils.deterministic)
+        fills, flags.fill_uninitialized_memory = flags.fill_uninitialized_memory, False
         torch.set_deterministic_debug_mode(before or "warn")
-        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         try:
             yield
         finally:
             torch.set_deterministic_debug_mode(before)
+            flags.fill_uninitialized_memory = fills
 
     def pin(self, tensor: Tensor) -> Tensor:
         if not self.on_gpu:
@@ -67,12 +71,17 @@ def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
     if precision not in PRECISIONS:
         raise unknown("precision", precision, PRECISIONS)
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = _auto_device()
     gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
     available = ["cpu", *(["cuda", *gpus] if gpus else [])]
     if device not in available:
-        raise GcdbenchError(f"No device '{device}' here. Choose from: {', '.join(available)}.")
+        reason = f": {_why_no_gpu()}" if device.startswith("cuda") and not gpus else ""
+        raise GcdbenchError(
+            f"No device '{device}' here{reason}. Choose from: {', '.join(available)}."
+        )
     chosen = torch.device(device)
+    if chosen.type == "cuda":
+        _check_usable(chosen)
     if precision == "auto":
         precision = "bf16" if _has_native_bf16(chosen) else "fp32"
     return Compute(chosen, precision)
@@ -84,11 +93,45 @@ def _has_native_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. By default it hands each back to the kernel, and faulting the
-    pages in again costs a quarter of a forward pass on a CPU."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4  # Parameter numbers from malloc.h.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(mmap_max, 0)
-        mallopt(trim_threshold, 2**30)
+def _auto_device() -> str:
+    if torch.cuda.device_count():
+        return "cuda"
+    if any(os.environ.get(name, "0") != "0" for name in ("SLURM_GPUS_ON_NODE", "SLURM_GPUS")):
+        raise GcdbenchError(
+            f"Slurm gave this job a GPU, but {_why_no_gpu()}, or give --device cpu."
+        )
+    return "cpu"
+
+
+def _why_no_gpu() -> str:
+    if not torch.backends.cuda.is_built():
+        return "this torch has no CUDA. Run `pip install --force-reinstall torch torchvision`"
+    return "torch sees none. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES on this machine"
+
+
+def _check_usable(device: torch.device) -> None:
+    """The driver lists a GPU even where this build of torch cannot run on it."""
+    with warnings.catch_warnings(action="ignore"):  # torch's own advice would be a second message.
+        if not torch.cuda.is_available():
+            fault, mend = f"its driver cannot start CUDA {torch.version.cuda}", _OLDER_TORCH
+        elif _has_kernels(capability := torch.cuda.get_device_capability(device)):
+            return
+        else:
+            fault = f"it has no kernels for compute capability {capability[0]}.{capability[1]}"
+            mend = _OLDER_TORCH if capability >= (7, 0) else "install a CUDA 12.6 build of torch"
+            if capability > (9, 0):
+                mend = "run `pip install --upgrade torch torchvision`"
+    raise GcdbenchError(
+        f"torch {torch.__version__} cannot use the GPU here: {fault}. To mend it, {mend}. "
+        "To do without the GPU, give --device cpu."
+    )
+
+
+def _has_kernels(capability: tuple[int, int]) -> bool:
+    """A binary serves its own generation from its minor version up, and PTX all later ones."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    return not built or any(
+        (int(major), int(minor)) <= capability
+        and (kind == "compute" or int(major) == capability[0])
+        for kind, major, minor in built
+    )

@@ -8,7 +8,7 @@ from gcdbench.errors import GcdbenchError
 from gcdbench.matching import Ids
 from gcdbench.predictions import FILE_NAME, write_predictions
 from gcdbench.results import read_result, save_result
-from gcdbench.schema import UNKNOWN_BACKBONE, BackboneRecord, Metrics, Result, Run, now
+from gcdbench.schema import ENGINE, UNKNOWN_BACKBONE, BackboneRecord, Metrics, Result, Run, now
 from gcdbench.splits import Split, data_record
 
 
@@ -28,6 +28,7 @@ def add_external(
         method_version=1,
         method_source="",
         external=True,
+        engine=ENGINE,
         settings={},
         data=data_record(split),
         preset=split.preset,
@@ -41,5 +42,6 @@ def add_external(
             f"delete {path} to replace it."
         )
     write_predictions(run.local_files(results) / FILE_NAME, clusters, split)
-    result = Result(run=run, clusters=len(np.unique(clusters)), metrics=metrics, finished=now())
+    used = len(np.unique(clusters))
+    result = Result(run=run, clusters=used, occupied_clusters=used, metrics=metrics, finished=now())
     save_result(result, results)

@@ -21,6 +21,7 @@ from gcdbench.parts.heads import unit
 from gcdbench.parts.kmeans import kmeans, semi_supervised_kmeans
 from gcdbench.parts.optimisers import cosine, sgd
 from gcdbench.parts.stage import Batch, Stage
+from gcdbench.runtime.plugin_code import Code
 from gcdbench.task import Task
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -76,6 +77,8 @@ class Method(nn.Module):
     backbone: ClassVar[str] = "dino"  # Unless the run names another.
     needs_images: ClassVar[bool] = False
     settings: Settings
+    _code: ClassVar[Code]  # Set by the registry.
+    _settings_type: ClassVar[type[Settings]]
 
     def __init__(self, task: Task, settings: Settings) -> None:
         super().__init__()
@@ -87,7 +90,9 @@ class Method(nn.Module):
 
     @classmethod
     def settings_type(cls) -> type[Settings]:
-        return get_type_hints(cls)["settings"]
+        if "_settings_type" not in vars(cls):  # Its module can be found only while it is active.
+            cls._settings_type = get_type_hints(cls)["settings"]
+        return cls._settings_type
 
     @classmethod
     def defaults(cls, setup: Setup) -> dict[str, Any]:

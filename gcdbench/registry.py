@@ -10,6 +10,7 @@ import importlib.util
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
@@ -18,7 +19,9 @@ from typing import TYPE_CHECKING
 import gcdbench_methods
 from gcdbench.errors import GcdbenchError, describe, unknown
 from gcdbench.files import fingerprint
-from gcdbench.sources import import_current
+from gcdbench.runtime import released
+from gcdbench.runtime.plugin_code import Code, OwnCode
+from gcdbench.runtime.source_files import module_files
 
 if TYPE_CHECKING:
     from gcdbench.method import Method
@@ -42,38 +45,55 @@ class Source:
     attribute: str | None = None  # An entry point may name one class.
 
     def load(self) -> list[type["Method"]]:
+        return self._methods
+
+    @cached_property
+    def _methods(self) -> list[type["Method"]]:
         from gcdbench.method import Method
 
         try:
-            module = import_current(self._import)
+            code, module = self._import()
             members = [getattr(module, self.attribute)] if self.attribute else vars(module).values()
         except (Exception, SystemExit) as error:
             raise BrokenPlugin(f"The plugin {self.label} is broken: {describe(error)}") from error
-        return [
+        methods = [
             member
             for member in dict.fromkeys(m for m in members if isinstance(m, type))
             if issubclass(member, Method)
             and isinstance(vars(member).get("name"), str)
             and (self.attribute or f"{member.__module__}.".startswith(f"{module.__name__}."))
         ]
+        for method in methods:
+            method._code = code
+        return methods
 
-    def _import(self) -> ModuleType:
-        if self.module:
-            return importlib.import_module(self.module)
-        assert self.path
-        module = ModuleType(f"gcdbench_plugin_{fingerprint(str(self.path))}")
-        if module.__name__ in sys.modules:
-            return sys.modules[module.__name__]
-        if str(self.path.parent) not in sys.path:  # So that it can import its neighbours.
-            sys.path.append(str(self.path.parent))
-        module.__file__ = str(self.path)
-        sys.modules[module.__name__] = module
-        try:
-            exec(compile(self.path.read_bytes(), self.path, "exec"), vars(module))
-        except BaseException:
-            del sys.modules[module.__name__]
-            raise
-        return module
+    def _import(self) -> tuple[Code, ModuleType]:
+        if self.module is None:
+            assert self.path
+            code = OwnCode(self.path.parent)
+            return code, code.load(partial(_import_file, self.path))
+        import_module = partial(importlib.import_module, self.module)
+        if self.path and (name := released.method_source(self.path.resolve())):
+            return Code(name), import_module()
+        if self.path:
+            code = OwnCode(self.path.parents[1])
+        else:
+            top = next(module_files(self.module), Path()).resolve()
+            code = OwnCode(package=top.parent if top.name == "__init__.py" else top)
+        return code, code.load(import_module)
+
+
+def code_of(method: type["Method"]) -> Code:
+    """A class that no registry loaded, such as one in a test, goes by its name."""
+    return vars(method).get("_code") or Code(fingerprint(method.__module__, method.__qualname__))
+
+
+def _import_file(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"gcdbench_plugin_{fingerprint(str(path))}", path)
+    assert spec
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
 
 
 @dataclass(frozen=True)

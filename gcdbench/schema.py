@@ -2,17 +2,24 @@
 
 import re
 from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic.fields import FieldInfo
 
 from gcdbench.files import fingerprint
 
 FORMAT = 1
 # Raise this with any change to the harness that alters what a run predicts.
 ENGINE = 1
+
+# The fields with a default that the first release wrote. Never add to this.
+_FIRST_DEFAULTS = {
+    "Run": ("external", "engine", "captions", "stages", "views", "precision"),
+    "DataRecord": ("note",),
+    "BackboneRecord": ("weights", "sha256", "resolution"),
+}
 
 Percent = Annotated[float, Field(ge=0, le=100)]
 
@@ -51,7 +58,25 @@ class Metrics(Record):
     confusion: Confusion
 
 
-class DataRecord(Record):
+class Identifying(Record):
+    """A part of a run's id, which is the hash of the run as it is written.
+
+    A field that was added later is left out while it has its default, and one from a later release
+    is kept as it was read. So no stored id ever changes, provided that no default does.
+    """
+
+    model_config = ConfigDict(extra="allow")
+
+    @model_serializer(mode="wrap")
+    def _without_later_defaults(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        written, first = write(self), _FIRST_DEFAULTS.get(type(self).__name__, ())
+        for name, field in type(self).model_fields.items():
+            if name not in first and getattr(self, name) == _default(field):
+                written.pop(name, None)
+        return written
+
+
+class DataRecord(Identifying):
     """The images that a run saw, and which of them had labels."""
 
     dataset: str
@@ -69,48 +94,57 @@ class DataRecord(Record):
 UNKNOWN_BACKBONE = "unknown"
 
 
-class BackboneRecord(Record):
+class BackboneRecord(Identifying):
     name: str
     weights: str | None = None
     sha256: str | None = None
     resolution: int | None = None
 
 
-class CorpusRecord(Record):
+class CorpusRecord(Identifying):
     name: str
     size: int
     fingerprint: str
     encoder_sha256: str
 
 
-class StageRecord(Record):
+class StageRecord(Identifying):
     setting: str
     epochs: int
     steps: int
 
 
-class Run(Record):
+class Run(Identifying):
     """Everything that determines a run's predictions."""
 
     method: str
     method_version: int
     method_source: str
     external: bool = False  # Scored from another program's predictions.
-    engine: int = ENGINE
+    engine: int = 1
     settings: dict[str, Any]
     data: DataRecord
     preset: str
     backbone: BackboneRecord
     captions: CorpusRecord | None = None
-    stages: list[StageRecord] = []
+    stages: list[
+        StageRecord
+    ] = []  # What really ran, where a preset shortened the settings' length.
     views: int | None = None  # The size of the view bank, if training drew from one.
     precision: str | None = None
     k: Literal["true", "estimate"] | int
     seed: int
+    harness_edits: str | None = None  # Their fingerprint, if gcdbench itself was not as released.
 
-    @cached_property
+    @property
     def id(self) -> str:
         return fingerprint(self.model_dump(mode="json", exclude={"data": {"note"}}))
+
+    @property
+    def code(self) -> str:
+        """Names the method's code, and any edits to the harness."""
+        edits = self.harness_edits
+        return fingerprint(self.method_source, edits) if edits else self.method_source
 
     def path(self, results: Path) -> Path:
         return results / _slug(self.data.dataset) / f"{_slug(self.method)}-{self.id}.json"
@@ -139,7 +173,9 @@ class Result(Record):
     run: Run
     changed: dict[str, Any] = {}  # The settings that are not the method's defaults.
     notes: list[str] = []
+    shortened: str | None = None  # Says so, where fewer epochs ran than `run.settings` has.
     clusters: int  # The K that was used.
+    occupied_clusters: int | None = None  # Those that hold an image of U.
     metrics: Metrics
     alternatives_mean_all: float | None = None  # Of the answers that the method chose among.
     curve: list[EpochRecord] = []
@@ -152,6 +188,10 @@ class Result(Record):
     def cold_seconds(self) -> float | None:
         """What the run would take alone, from an empty cache."""
         return self.cost.seconds + self.cost.reused_seconds if self.cost else None
+
+
+def _default(field: FieldInfo) -> object:
+    return field.get_default(call_default_factory=True) if field.default_factory else field.default
 
 
 def now() -> str:

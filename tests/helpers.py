@@ -61,7 +61,7 @@ def tiny_job(name, problem=None, k="true", curve=False, **settings):
 
 
 def solved(*jobs):
-    outcomes = dict(solve_together(jobs, lambda _: Checkpoint(Path("none"), time_share=0)))
+    outcomes = dict(solve_together(jobs, lambda _: Checkpoint(None)))
     for outcome in outcomes.values():
         if isinstance(outcome, Exception):
             raise outcome

@@ -17,7 +17,7 @@ FLOW = [
         "clock",
         "cache",
         "row_cache",
-        "sources",
+        "runtime",
         "compute",
         "matmul",
     ),

@@ -9,13 +9,13 @@ from PIL import Image
 from torchvision import transforms as T
 
 from gcdbench.backbones import encoder as encoder_module
-from gcdbench.backbones.catalogue import BACKBONES, TINY, Backbone, find_backbone
+from gcdbench.backbones.catalogue import BACKBONES, TINY, Backbone, find_backbone, stored_backbone
 from gcdbench.backbones.fold import can_fold
 from gcdbench.backbones.network import Network, geometry
 from gcdbench.backbones.trunk import Trunk
 from gcdbench.backbones.views import ImageSet, ViewLoader
 from gcdbench.compute import choose_compute
-from gcdbench.plugin import CROP_AND_FLIP, Encoder, GcdbenchError, Tuning, Views
+from gcdbench.plugin import CROP_AND_FLIP, Augment, Encoder, GcdbenchError, Tuning, Views
 from gcdbench_methods.fsgcd import Adapter
 from helpers import CPU, assert_same_loss_and_gradients, tiny_problem
 
@@ -167,3 +167,37 @@ def test_a_frozen_copy_of_an_encoder_follows_updates_to_its_weights():
     teacher.load_state_dict(student.state_dict())
     assert torch.equal(teacher(views), student(views))
     assert not torch.equal(teacher(views), before)
+
+
+@pytest.mark.parametrize("name", ["vit_small_patch16_dinov3", "vit_base_patch16_dinov3.lvd1689m"])
+def test_dinov3_gives_its_cls_token(name):
+    backbone = replace(find_backbone(name), pretrained=False)
+    network, pixels = Network.load(backbone, geometry(backbone, 16), CPU), torch.randn(2, 3, 16, 16)
+    model = network.model
+    expected = model.head(model.forward_features(pixels)[:, 0])
+    torch.testing.assert_close(network.tail(network.trunk(pixels, 2), 2), expected)
+    assert stored_backbone(backbone.name).pool_cls
+
+
+@pytest.mark.parametrize(
+    ("name", "quick"),
+    [
+        ("vit_base_patch16_clip_224.openai", True),
+        ("vit_large_patch14_clip_336.openai", True),
+        ("vit_base_patch32_clip_224.metaclip_400m", True),
+        ("vit_base_patch16_clip_224.laion2b", False),
+        ("vit_base_patch16_clip_224.openai_ft_in1k", False),
+    ],
+)
+def test_clip_gets_the_activation_that_it_was_trained_with(name, quick):
+    with torch.device("meta"):
+        model = timm.create_model(find_backbone(name).timm_name)
+    assert ("QuickGELU" in repr(model.blocks[0].mlp.act)) == quick
+    assert stored_backbone(name).timm_name == name  # A model saved before keeps its features.
+
+
+def test_transforms_that_close_over_other_values_never_share_a_cache():
+    def rotation(degrees):
+        return Augment(transform=lambda image, size, rng: image.rotate(degrees))
+
+    assert rotation(10).identity == rotation(10).identity != rotation(20).identity

@@ -1,7 +1,5 @@
 """What can be known of the GPU path without a GPU."""
 
-from pathlib import Path
-
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
@@ -73,7 +71,7 @@ def test_the_detectors_see_a_wait(read):
 @pytest.mark.parametrize("name", ["gcd", "simgcd", "cms", "fsgcd", "vlm-ncd", "selex", "uno+"])
 def test_no_training_step_waits_for_the_device(name):
     job = tiny_job(name, tiny_problem(compute=BF16), batch_size=10)
-    steps = solve(job, Checkpoint(Path("none"), time_share=0), Clock())
+    steps = solve(job, Checkpoint(None), Clock())
     while next(steps) != (-1, 0, 0):
         pass
     with Waits() as waits, Copies() as copies:

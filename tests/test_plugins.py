@@ -1,11 +1,9 @@
 import json
 import re
-import sys
 import textwrap
 
 import pytest
 
-import gcdbench_methods
 from gcdbench import registry
 from gcdbench.authoring.contract import check_method
 from gcdbench.registry import Registry
@@ -35,9 +33,8 @@ def methods_folder(tmp_path, monkeypatch):
     (tmp_path / "pyproject.toml").touch()
     (folder / "baselines.py").symlink_to(registry.BUILT_IN / "baselines.py")
     monkeypatch.setattr(registry, "BUILT_IN", folder)
-    monkeypatch.setattr(gcdbench_methods, "__path__", [*gcdbench_methods.__path__, str(folder)])
-    yield folder
-    sys.modules.pop("gcdbench_methods.mine", None)
+    (folder / "__init__.py").touch()
+    return folder
 
 
 @pytest.mark.parametrize("name", Registry().names)
@@ -132,7 +129,6 @@ def test_an_entry_point_is_found(cli, vectors, tmp_path, monkeypatch, target):
     )
     monkeypatch.syspath_prepend(tmp_path / "site")
     outcome = cli("run --methods theirs --dataset vectors.npz")
-    sys.modules.pop("their_pack")
     assert (outcome.status, "theirs" in outcome.out) == (0, True)
     assert "The plugin lost (no_such_module) is broken" in outcome.err
 
@@ -176,4 +172,3 @@ def test_editing_a_plugin_or_its_helper_never_returns_a_stale_result(cli, vector
     assert scores("return kmeans(self.embed(), K).clusters * 0", 6) == [22, 100]
     assert scores("return kmeans(self.embed(), K).clusters", 1) == [22, 22, 100]
     assert cli("table").out.count("mine @") == 3
-    sys.modules.pop("my_helper")

@@ -12,9 +12,10 @@ import pytest
 
 import gcdbench
 from gcdbench.backbones import trunk
+from gcdbench.running.solve import solve_together
 from gcdbench.training.checkpoint import Checkpoint
 from gcdbench_methods.simgcd import SimGcd
-from helpers import ON_PHOTOS
+from helpers import ON_PHOTOS, tiny_job
 
 KILLS = 20
 _processes = multiprocessing.get_context("forkserver")
@@ -123,3 +124,20 @@ def test_a_full_disk_loses_no_result_and_the_command_then_carries_on(cli, photos
     assert not list(Path().rglob("*partial"))
     assert "1 of 2 runs to do" in cli(command).err
     assert len(outcome(tmp_path)) == 2
+
+
+@pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.9999])
+def test_a_checkpoint_with_a_changed_bit_is_never_resumed(tmp_path, share, capsys):
+    path, job = tmp_path / "state", tiny_job("simgcd", epochs=2)
+
+    def train():
+        [(_, solution)] = solve_together([job], lambda _: Checkpoint(lambda: path, math.inf))
+        return solution.assignment.features
+
+    clean, content = train(), bytearray(path.read_bytes())
+    content[int(share * len(content))] ^= 64
+    path.write_bytes(content)
+    assert train().equal(clean)
+    assert "starts afresh" in capsys.readouterr().err
+    assert train().equal(clean)
+    assert "resuming" in capsys.readouterr().err

@@ -1,19 +1,18 @@
 import json
 import re
-import stat
-import sys
+import shutil
 
-import numpy as np
 import pytest
 
 import gcdbench
 from gcdbench.backbones.catalogue import TINY
 from gcdbench.backbones.views import ViewLoader
 from gcdbench.registry import Registry
-from gcdbench.running import estimate, execute, launch, memory
+from gcdbench.running import estimate, execute, memory
 from gcdbench.running.plan import make_plan
 from gcdbench.running.request import Request
 from helpers import ON_PHOTOS, ROOT, write_image
+from test_plugins import write_plugin
 
 
 def rows(cli):
@@ -223,20 +222,25 @@ def test_several_devices_give_the_results_of_one(vectors):
     assert [(r.run, r.metrics) for r in spread] == [(r.run, r.metrics) for r in alone]
 
 
-def test_slurm_gets_an_array_of_bundles_that_can_be_requeued(cli, vectors, tmp_path, monkeypatch):
-    """This sbatch runs the array's one task on the spot."""
-    sbatch = tmp_path / "bin" / "sbatch"
-    sbatch.parent.mkdir()
-    sbatch.write_text(
-        f'#!/bin/sh\ncp "$1" script.sh\nSUBMITIT_EXECUTOR=slurm SLURM_JOB_ID=7 {sys.executable} '
-        "-m submitit.core._submit results/.slurm >/dev/null 2>&1 &\necho Submitted batch job 7\n"
-    )
-    sbatch.chmod(stat.S_IRWXU)
-    sbatch.with_name("srun").symlink_to(sbatch)
-    monkeypatch.setenv("PATH", str(sbatch.parent), prepend=":")
-    outcome = cli("run --dataset vectors.npz --slurm partition=long --slurm cpus-per-task=2")
-    assert outcome.status == 0, outcome.err
-    assert "--partition=long" in (tmp_path / "script.sh").read_text()
-    assert np.array_equal([row["all"] for row in rows(cli)], [100, 100, 100])
-    assigned = launch.Assigned(Request([vectors]), frozenset())
-    assert assigned.checkpoint().function is assigned
+def test_a_shortened_run_says_what_ran(photos):
+    [result] = gcdbench.run("simgcd", photos, backbone=TINY, settings={"simgcd.batch_size": 15})
+    assert result.shortened == "The quick preset ran 40 of its 200 epochs."
+    assert gcdbench.Results([result]).to_pandas().epochs.tolist() == [40]
+
+
+def test_a_collapse_is_recorded_and_shown(cli, vectors, tmp_path):
+    write_plugin(tmp_path / "mine.py", body="return torch.zeros(len(task), dtype=torch.long)")
+    shown = cli("run --dataset vectors.npz --methods mine.py,kmeans --protocol standard,ncd").out
+    assert shown.count("collapsed") == shown.count("collapsed: 1 of 6 clusters used") == 2
+    occupied = {(row["method"], row["occupied_clusters"]) for row in rows(cli)}
+    assert occupied == {("mine", 1), ("kmeans", 6), ("kmeans", 3)}
+
+
+def test_the_plan_names_the_classes_and_counts_copies_of_labelled_images(cli, photos):
+    command, split = f"run --methods kmeans {ON_PHOTOS} --dry-run", gcdbench.split(photos)
+    assert "copies" not in (plan := cli(command).err)
+    assert "Classes: a, b, c, d, e, ..." in plan
+    paths = split.dataset.items.paths
+    for index in split.unlabelled[:2]:
+        shutil.copy(paths[split.labelled[0]], paths[index])
+    assert "2 unlabelled images are copies of labelled ones" in cli(command).err

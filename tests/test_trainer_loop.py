@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -107,3 +108,39 @@ def test_the_trainer_equals_a_plain_loop(batches_per_step, decay_vectors, curve)
     expected = plain_loop(method, epochs, batches_per_step, decay_vectors)
     assert [epoch.loss for epoch in solution.curve] == pytest.approx(expected, rel=1e-4)
     torch.testing.assert_close(trained, method.state_dict(), rtol=1e-3, atol=2e-5)
+
+
+class TwoRates(Spy):
+    def stages(self):
+        return [self.stage(optimiser=self.make, before_epoch=self.hook)]
+
+    def make(self, parameters):
+        groups = [
+            {"params": self.encoder.parameters(), "lr": 0.001},
+            {"params": self.head.parameters(), "lr": 0.02},
+        ]
+        self.optimiser, self.rates = torch.optim.SGD(groups), []
+        return self.optimiser
+
+    def hook(self, epoch):
+        super().hook(epoch)
+        self.rates += [group["lr"] for group in self.optimiser.param_groups]
+
+
+def test_groups_keep_their_own_rates_through_the_schedule():
+    [solution] = solved(tiny_job(TwoRates, epochs=2, final_lr_share=0))
+    assert solution.method.rates == pytest.approx([0.001, 0.02, 0.0005, 0.01])
+
+
+class SamplesWhatItFound(Spy):
+    def stages(self):
+        return [self.stage(before_epoch=self.hook, sampler=lambda *_: [self.found])]
+
+    def hook(self, epoch):
+        super().hook(epoch)
+        self.found = np.arange(4) + int(epoch.number)
+
+
+def test_the_sampler_sees_what_this_epochs_hook_found():
+    [solution] = solved(tiny_job(SamplesWhatItFound, epochs=3))
+    assert [batch.images[0] for [batch] in solution.method.seen["epochs"]] == [0, 1, 2]

@@ -18,6 +18,7 @@ from gcdbench.data.dataset import ArrayImages, Dataset
 from gcdbench.errors import GcdbenchError, describe
 from gcdbench.method import Method
 from gcdbench.presets import Preset
+from gcdbench.registry import code_of
 from gcdbench.running.job import Job
 from gcdbench.running.problem import Problem
 from gcdbench.running.solve import Solution, solve_together
@@ -54,7 +55,7 @@ def tiny_dataset() -> Dataset:
 
 
 def check_method(method: type[Method]) -> Iterator[Verdict]:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, code_of(method).active():
         contract = _Contract(method, Path(folder) / "checkpoint.pt")
         checks: dict[str, Callable[[], object]] = {
             "valid predictions": lambda: contract.reference,
@@ -90,7 +91,7 @@ class _KilledAfterSaving(Checkpoint):
 class _Contract:
     def __init__(self, method: type[Method], checkpoint_path: Path) -> None:
         self.method, self.checkpoint_path = method, checkpoint_path
-        self.never_saved = Checkpoint(checkpoint_path.with_name("none"), time_share=0)
+        self.never_saved = Checkpoint(None)
 
     def problem(self, split: Split) -> Problem:
         problem = Problem(split, PRESET, choose_compute("cpu", "fp32"))
@@ -146,7 +147,9 @@ class _Contract:
             raise NotApplicable("it does not train")
         for _ in range(len(self.reference.curve) + 1):  # Killed after every epoch.
             try:
-                resumed = self.solve(self.split, _KilledAfterSaving(self.checkpoint_path, math.inf))
+                resumed = self.solve(
+                    self.split, _KilledAfterSaving(lambda: self.checkpoint_path, math.inf)
+                )
             except _Killed:
                 continue
             return self._expect_same(

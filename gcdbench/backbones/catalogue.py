@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from gcdbench.errors import unknown
 
+_CLS = "+cls"
+
 
 @dataclass(frozen=True)
 class Backbone:
@@ -15,6 +17,11 @@ class Backbone:
     text_model: str | None = None
     pretrained: bool = True
     resolution: int = 224
+    pool_cls: bool = False  # Read the CLS token, where timm would take the mean of the patches.
+
+    @property
+    def architecture(self) -> str:
+        return self.timm_name + _CLS * self.pool_cls
 
 
 TINY = "random-tiny"
@@ -53,15 +60,31 @@ BACKBONES = {
 
 
 def find_backbone(name: str) -> Backbone:
-    """One of `BACKBONES`, or any pretrained timm model."""
+    """One of `BACKBONES`, or any pretrained timm model as its authors use it. Where timm's usual
+    name builds it another way, the backbone gets a name that says so."""
     if name in BACKBONES:
         return BACKBONES[name]
     import timm
 
-    if timm.is_model(name):
-        tagged = timm.list_pretrained(name if "." in name else f"{name}.*")
-        if tagged:
-            return Backbone(name, name, "a timm model")
+    config = timm.get_pretrained_cfg(stored_backbone(name).timm_name)
+    assert config
+    if "QuickGELU" in str(config.notes) and "quickgelu" not in name:
+        name = f"{config.architecture}.{config.tag}".replace("_clip_", "_clip_quickgelu_")
+    elif "dinov3" in str(config.architecture) and not name.endswith(_CLS):
+        name += _CLS
+    return stored_backbone(name)
+
+
+def stored_backbone(name: str) -> Backbone:
+    """Exactly the backbone that a saved model names."""
+    if name in BACKBONES:
+        return BACKBONES[name]
+    import timm
+
+    timm_name = name.removesuffix(_CLS)
+    pattern = timm_name if "." in timm_name else f"{timm_name}.*"
+    if timm.is_model(timm_name) and timm.list_pretrained(pattern):
+        return Backbone(name, timm_name, "a timm model", pool_cls=name != timm_name)
     error = unknown("backbone", name, BACKBONES)
     error.args = (f"{error} The name of any pretrained timm ViT works too.",)
     raise error

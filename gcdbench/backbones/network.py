@@ -78,6 +78,8 @@ def _create(backbone: Backbone, resolution: int | None, **options: Any) -> Any:
         options["img_size"] = resolution
     if not backbone.text_model:  # A language-aligned model's head is its projection, and stays.
         options["num_classes"] = 0
+    if backbone.pool_cls:
+        options["global_pool"] = "token"
     if not backbone.pretrained:
         options |= _TINY_SHAPE | {"num_classes": 32}
     return timm.create_model(backbone.timm_name, **options)

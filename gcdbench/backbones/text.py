@@ -18,6 +18,7 @@ from gcdbench.compute import Compute
 from gcdbench.files import content_key, fingerprint
 from gcdbench.matmul import inner, speed_up
 from gcdbench.row_cache import RowCache
+from gcdbench.runtime.released import edits_fingerprint
 
 CPU_TOKENS_AT_ONCE = 2048
 GPU_TOKENS_AT_ONCE = 32768
@@ -35,6 +36,7 @@ class TextEncoder:
             [content_key(text.encode(errors="replace")) for text in captions], np.uint64
         )
         identity = (
+            edits_fingerprint("backbones", "compute", "matmul"),
             self.backbone.text_model,
             weights_digest(self.backbone),
             self.compute.device.type,

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils._triton import has_triton
 
 from gcdbench.backbones.catalogue import Backbone
 from gcdbench.backbones.network import Network, geometry
@@ -18,12 +17,16 @@ from gcdbench.backbones.weights import weights_digest
 from gcdbench.clock import charge
 from gcdbench.compute import Compute
 from gcdbench.row_cache import Keys, Positions, RowCache
+from gcdbench.runtime.compiling import compiled_if_possible
+from gcdbench.runtime.plugin_code import OwnCode
+from gcdbench.runtime.released import edits_fingerprint
 
 CACHE_VERSION = 1  # Raise it with any change to the pixels or tokens that a view gives.
 PIECE_ROWS = 256
 SHARED_BYTES = 10**9
 GPU_MEMORY_SHARE = 0.4
 WORTH_COMPILING = 2000  # Images in the task.
+_MAKERS_OF_TOKENS = ("backbones", "data", "compute", "matmul")
 _KEY_STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -91,6 +94,8 @@ class Trunk:
         return tokens
 
     def prefetch(self, views: Views, cut: int) -> None:
+        if self.shared and views.augment.transform and OwnCode.current:
+            return  # It would run while another plugin's modules are in place.
         if not self.caches(views, cut) and (views.identity, cut) not in self._recent:
             self.loader.prefetch(views)
 
@@ -118,7 +123,8 @@ class Trunk:
         if (augment, cut) not in self._on_disk:
             identity = (
                 CACHE_VERSION,
-                self.backbone.timm_name,
+                edits_fingerprint(*_MAKERS_OF_TOKENS),
+                self.backbone.architecture,
                 weights_digest(self.backbone),
                 self.shape.resolution,
                 self.compute.device.type,
@@ -172,9 +178,7 @@ class Trunk:
     def _fresh_pass(self) -> Callable[[Tensor, int], Tensor]:
         """Compiled kernels round differently, so they serve only views that are never cached."""
         pays = self.compute.on_gpu and len(self.images.keys) >= WORTH_COMPILING
-        if pays and has_triton():
-            return torch.compile(self.network.trunk, dynamic=False)
-        return self.network.trunk
+        return compiled_if_possible(self.network.trunk) if pays else self.network.trunk
 
     def _compute(
         self, views: Views, cut: int, dtype: torch.dtype, trunk: Callable[[Tensor, int], Tensor]

@@ -3,7 +3,6 @@
 That is what lets views be cached, shared between runs and drawn again after a restart.
 """
 
-import os
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,10 +17,13 @@ from torch import Tensor
 
 from gcdbench.backbones.network import Geometry
 from gcdbench.compute import Compute
-from gcdbench.sources import source_fingerprint
+from gcdbench.files import fingerprint
+from gcdbench.runtime.plugin_code import OwnCode
+from gcdbench.runtime.process import allowed_cores
 
 CROP_SHARE = 0.875  # 224 of 256
 MAX_PREFETCHED = 4
+TRIAL_DRAWS = 200
 
 Transform = Callable[[Image.Image, int, np.random.Generator], Image.Image]
 
@@ -41,11 +43,17 @@ class Augment:
 
     @cached_property
     def identity(self) -> tuple[object, ...]:
-        code = self.transform and (
-            self.transform.__qualname__,
-            source_fingerprint(self.transform.__module__),
-        )
-        return self.random_crop, self.flip_probability, code
+        effect = self.transform and _effect(self.transform)
+        return self.random_crop, self.flip_probability, effect
+
+
+def _effect(transform: Transform) -> str:
+    """Names a transform by what it makes of a test image, which covers the values that it closes
+    over, and by all the code that could have a part in it."""
+    pixels = np.random.RandomState(0).randint(256, size=(72, 96, 3), dtype=np.uint8)
+    image, draws = Image.fromarray(pixels), map(np.random.default_rng, range(TRIAL_DRAWS))
+    outputs = b"".join(transform(image, 64, rng).tobytes() for rng in draws)
+    return fingerprint(outputs, OwnCode.current and OwnCode.current.fingerprint())
 
 
 CROP_AND_FLIP = Augment()
@@ -91,7 +99,7 @@ class ViewLoader:
         self._images, self._size, self._compute = images, shape.resolution, compute
         self._mean = torch.tensor(shape.mean, device=compute.device)[:, None, None]
         self._std = torch.tensor(shape.std, device=compute.device)[:, None, None]
-        self._decoders = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
+        self._decoders = ThreadPoolExecutor(min(16, allowed_cores()))
         self._packer = ThreadPoolExecutor(1)
         self._pending: OrderedDict[Hashable, Future[tuple[Tensor, Tensor]]] = OrderedDict()
 

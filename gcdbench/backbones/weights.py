@@ -19,7 +19,8 @@ def hub_file(backbone: Backbone) -> tuple[str, str]:
     config = timm.get_pretrained_cfg(backbone.timm_name)
     if config is None or not config.hf_hub_id:
         raise GcdbenchError(f"timm has no hub weights for '{backbone.name}'. Choose another.")
-    from_open_clip = backbone.text_model or "open_clip" in (config.hf_hub_filename or "")
+    is_first_clip = "quickgelu" in backbone.timm_name  # These have no file under timm's own keys.
+    from_open_clip = is_first_clip or "open_clip" in (config.hf_hub_filename or "")
     filename = "open_clip_model.safetensors" if from_open_clip else "model.safetensors"
     return config.hf_hub_id, filename
 

@@ -99,10 +99,6 @@ def run(
     grid: dict[str, list[str]] = defaultdict(list)
     for key, values in key_values("--set", settings or [], "METHOD.KEY=VALUE"):
         grid[key] += comma_list(values)
-    cluster = {
-        key.replace("-", "_"): int(value) if value.isdecimal() else value
-        for key, value in key_values("--slurm", slurm or [], "KEY=VALUE")
-    }
     failures = []
     try:
         finished = api.run(
@@ -125,7 +121,7 @@ def run(
             precision=precision,
             device=device,
             curve=curve,
-            slurm=cluster or None,
+            slurm=_sbatch_options(slurm) if slurm else None,
             dry_run=dry_run,
         )
     except api.RunsFailed as error:
@@ -139,3 +135,18 @@ def run(
         if finished:  # Otherwise they are the last thing on the screen already.
             notice("\n".join(["Missing from the table:", *failures]), "red")
         raise typer.Exit(1)
+
+
+def _sbatch_options(entries: list[str]) -> dict[str, object]:
+    """An entry without a value is a switch. Lines of the job's script may be given many times."""
+    options: dict[str, object] = {}
+    lines = defaultdict(list)
+    for entry in entries:
+        [(key, value)] = key_values(
+            "--slurm", [entry if "=" in entry else f"{entry}=true"], "KEY=VALUE"
+        )
+        lines[key].append(value)
+        options[key] = (
+            lines[key] if key in ("setup", "teardown", "srun_args", "srun-args") else value
+        )
+    return options

@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gcdbench.backbones.catalogue import find_backbone
+from gcdbench.backbones.catalogue import find_backbone, stored_backbone
 from gcdbench.backbones.network import geometry
 from gcdbench.backbones.views import ImageSet
 from gcdbench.backbones.weights import weights_digest
-from gcdbench.compute import choose_compute, keep_freed_memory
+from gcdbench.compute import choose_compute
 from gcdbench.console import notice
 from gcdbench.data.image_files import FileImages
 from gcdbench.discovery import model as saved
@@ -64,7 +64,6 @@ def discover(
         f"{len(photos.images.paths):,} photos, and {len(labelled):,} labels in {len(known)} classes"
     )
 
-    keep_freed_memory()
     images = FileImages([path_of[key] for key in keys.tolist()], own_photos=True)
     task = Task(
         len(known),
@@ -107,12 +106,11 @@ def discover(
 def predict(model_folder: Path, folder: Path, device: str) -> list[Placed]:
     model = Model.load(model_folder)
     about, photos = model.about, Photos.read(folder)
-    backbone = find_backbone(about.backbone)
+    backbone = stored_backbone(about.backbone)
     if weights_digest(backbone) != about.weights_sha256:
         raise GcdbenchError(
             f"The {backbone.name} weights here are not those of this model. Run `discover` again."
         )
-    keep_freed_memory()
     keys = photos.images.content_keys()
     inputs = Inputs(ImageSet(photos.images.load, keys), choose_compute(device))
     return _rows(

@@ -2,19 +2,23 @@
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
 from rich.table import Table
 
 from gcdbench import cache
 from gcdbench.backbones.weights import hub_file, needs_download
 from gcdbench.console import console, duration, notice
+from gcdbench.errors import listing
 from gcdbench.running.estimate import expected_seconds
 from gcdbench.running.job import Job
+from gcdbench.runtime.released import harness_edits
+from gcdbench.splits import Split
 
 
 def downloads(job: Job) -> list[str]:
     """What the job has still to download."""
     names = [f"{b.name} weights ({hub_file(b)[0]})" for b in job.backbones if needs_download(b)]
-    if job.outline.captions_per_image() and (download := job.corpus.download):
+    if job.captions_per_image and (download := job.corpus.download):
         names.append(f"{job.corpus.name} captions (about {download.source.megabytes:,} MB)")
     return names
 
@@ -30,6 +34,13 @@ def print_plan(jobs: Sequence[Job], done: Collection[Job]) -> None:
             f"{split.num_known} of {len(split.class_names)} classes known",
             "bold",
         )
+        if not problem.dataset.split_as:  # So that a user sees what was taken for their classes.
+            names = problem.dataset.class_names
+            notice(f"Classes: {', '.join(names[:5])}{', ...' * (len(names) > 5)}")
+        if copies := _copies_across(split):
+            notice(
+                f"{copies:,} unlabelled images are copies of labelled ones, and score too easily."
+            )
         table = Table("Run", "Backbone", "Training", "Expected", box=None, header_style="dim")
         for job in (job for job in jobs if job.problem is problem):
             backbone = f"{job.backbone.name} {job.resolution} px" if problem.has_images else "none"
@@ -39,6 +50,8 @@ def print_plan(jobs: Sequence[Job], done: Collection[Job]) -> None:
                 job.label, backbone, training, duration(seconds[job]) if job in seconds else "done"
             )
         console.print(table)
+    if edited := sorted(harness_edits()):
+        notice(f"These runs are named apart, as gcdbench itself is edited:{listing(edited)}")
     if needed := dict.fromkeys(name for job in pending for name in downloads(job)):
         notice(f"To download: {', '.join(needed)}")
     largest = max(map(_bank_bytes, pending), default=0)
@@ -52,6 +65,11 @@ def print_plan(jobs: Sequence[Job], done: Collection[Job]) -> None:
             f"{len(pending)} of {len(jobs)} runs to do: about {duration(sum(seconds.values()))} "
             f"on {compute.device} in {compute.precision}."
         )
+
+
+def _copies_across(split: Split) -> int:
+    keys = split.dataset.keys
+    return int(np.isin(keys[split.unlabelled], keys[split.labelled]).sum())
 
 
 def _bank_bytes(job: Job) -> int:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,13 +12,14 @@ from gcdbench.compute import choose_compute
 from gcdbench.errors import GcdbenchError
 from gcdbench.files import check_writable
 from gcdbench.parts.captions import check_enough
-from gcdbench.running import launch
 from gcdbench.running.briefing import downloads, print_plan
 from gcdbench.running.execute import execute, stored_result
 from gcdbench.running.job import Job
+from gcdbench.running.launch import on_devices
 from gcdbench.running.memory import check_memory
 from gcdbench.running.plan import Plan, make_plan
 from gcdbench.running.request import Request
+from gcdbench.running.slurm import asks_for_gpus, executor_parameters, on_slurm
 from gcdbench.schema import Result
 
 BYTES_PER_RESULT = 3 * 10**6
@@ -27,12 +29,18 @@ def conduct(
     request: Request, dry_run: bool = False, slurm: Mapping[str, object] | None = None
 ) -> tuple[list[Result], list[str]]:
     """The results of all the request's runs, old and new, and a message for each failure."""
-    devices = _devices(request)
-    if slurm is not None:
-        request = launch.for_slurm(request, slurm)
-    plan = make_plan(replace(request, device=devices[0]))
-    results = request.results
-    done = {job for job in plan.jobs if not downloads(job) and stored_result(job, results)}
+    if slurm is None:
+        request, devices = _on_this_machine(request)
+    else:  # A login node's own devices say nothing of the job's.
+        executor_parameters(slurm)
+        devices = ["cpu"]
+    plan = make_plan(replace(request, device=devices[0]), bool(slurm and asks_for_gpus(slurm)))
+    stored = partial(
+        stored_result,
+        results=request.results,
+        any_precision=slurm is not None and request.precision == "auto",
+    )
+    done = {job for job in plan.jobs if not downloads(job) and stored(job)}
     if slurm is None:
         for job in plan.jobs:
             if job not in done:
@@ -41,25 +49,29 @@ def conduct(
     if dry_run:
         return [], plan.failures
 
-    _check_room(results, len(plan.jobs) - len(done))
+    _check_room(request.results, len(plan.jobs) - len(done))
     ready = _fetch_what_is_needed(plan)
-    if pending := [job for job in ready if not stored_result(job, results)]:
-        if slurm is None and len(devices) == 1:
-            plan.failures += execute(pending, results)
-        elif slurm is None:
-            plan.fail(*launch.on_devices(request, pending, devices))
+    results = {job.key: result for job in ready if (result := stored(job))}
+    if pending := [job for job in ready if job.key not in results]:
+        if slurm is not None:
+            finished = on_slurm(request, pending, slurm)
+        elif len(devices) > 1:
+            finished = on_devices(request, pending, devices)
         else:
-            plan.fail(*launch.on_slurm(request, pending, slurm))
-    return [result for job in ready if (result := stored_result(job, results))], plan.failures
+            finished = execute(pending, request.results)
+            plan.failures += finished.failures  # They have been shown already.
+        plan.fail(*finished.failures)
+        results |= finished.results
+    return [results[job.key] for job in ready if job.key in results], plan.failures
 
 
-def _devices(request: Request) -> list[str]:
-    if request.device == "all":
-        return [f"cuda:{number}" for number in range(torch.cuda.device_count())] or ["cpu"]
+def _on_this_machine(request: Request) -> tuple[Request, list[str]]:
+    """The request with one precision that all its devices have, and their names."""
     devices = [name.strip() for name in request.device.split(",")]
-    for device in devices:
-        choose_compute(device, request.precision)
-    return devices
+    if request.device == "all":
+        devices = [f"cuda:{number}" for number in range(torch.cuda.device_count())] or ["auto"]
+    precisions = {choose_compute(device, request.precision).precision for device in devices}
+    return replace(request, precision="fp32" if "fp32" in precisions else "bf16"), devices
 
 
 def _fetch_what_is_needed(plan: Plan) -> list[Job]:
@@ -69,9 +81,9 @@ def _fetch_what_is_needed(plan: Plan) -> list[Job]:
     for job in plan.jobs:
         if unreachable.isdisjoint(downloads(job)):
             try:
-                if k := job.outline.captions_per_image():
+                if k := job.captions_per_image:
                     check_enough(job.corpus, k)
-                ready.setdefault(job.run.id, job)
+                ready.setdefault(job.key, job)
             except GcdbenchError as error:
                 unreachable.update(downloads(job))
                 plan.fail(f"{job.method_type.name} cannot run. {error}")

@@ -47,7 +47,7 @@ class _Ledger:
         if not job.problem.has_images:
             return
         centred = Views.centred(np.arange(count))
-        if job.outline.captions_per_image():
+        if job.captions_per_image:
             yield from self._retrieval(job, centred)
         if job.cut is None:
             yield self._frozen_pass(job.outline.task._trunk, centred, None)

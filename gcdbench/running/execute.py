@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from gcdbench.cache import cache_root
-from gcdbench.compute import keep_freed_memory
 from gcdbench.console import duration, notice
 from gcdbench.errors import GcdbenchError, describe
+from gcdbench.ownership import OWN_SUFFIX
 from gcdbench.results import read_result
 from gcdbench.running.job import Job
 from gcdbench.running.record import record
@@ -18,14 +21,29 @@ from gcdbench.training.checkpoint import Checkpoint
 LARGEST_COMPANY = 12  # Each run holds up to a quarter of a gigabyte of weights and momentum.
 
 
-def stored_result(job: Job, results: Path) -> Result | None:
+@dataclass
+class Finished:
+    """The results of some jobs by `Job.key`, and a message for each one that failed."""
+
+    results: dict[str, Result] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+
+    def add(self, other: "Finished") -> None:
+        self.results |= other.results
+        self.failures += other.failures
+
+
+def stored_result(job: Job, results: Path, any_precision: bool = False) -> Result | None:
     """The job's result, if it is already there with everything that was asked for."""
-    try:
-        result = read_result(job.run.path(results))
-    except GcdbenchError:
-        return None
-    lacks_curve = job.records_curve and not any(epoch.accuracy for epoch in result.curve)
-    return None if lacks_curve or result.run.id != job.run.id else result
+    run = job.run
+    for precision in ("bf16", "fp32") if any_precision and run.precision else [run.precision]:
+        wanted = run.model_copy(update={"precision": precision})
+        with suppress(GcdbenchError):
+            result = read_result(wanted.path(results))
+            lacks_curve = job.records_curve and not any(e.accuracy for e in result.curve)
+            if result.run.id == wanted.id and not lacks_curve:
+                return result
+    return None
 
 
 def bundles(jobs: Sequence[Job]) -> list[list[Job]]:
@@ -38,33 +56,31 @@ def bundles(jobs: Sequence[Job]) -> list[list[Job]]:
     return [bundle for on_backbone in grouped.values() for bundle in on_backbone.values()]
 
 
-def execute(jobs: Sequence[Job], results: Path) -> list[str]:
-    """Run the jobs and save their results. Returns a message for each one that failed."""
-    keep_freed_memory()
+def execute(jobs: Sequence[Job], results: Path) -> Finished:
+    """Run the jobs and save their results."""
     for job in jobs:
         if job.has_frozen_trunk:
             job.outline.task._trunk.will_train = True
-    failures, previous = [], None
+    finished, previous = Finished(), None
     for company in _companies(jobs):
         first = company[0]
         if previous and (previous.problem, previous.backbone) != (first.problem, first.backbone):
             previous.problem.inputs.release()
         previous = first
-        for job in company:
-            if _checkpoint(job).path.exists():
-                notice(f"{job.label}: resuming from its checkpoint")
-        for job, outcome in solve_together(company, _checkpoint):
+        checkpoints = {job: Checkpoint(partial(_checkpoint_path, job)) for job in company}
+        for job, outcome in solve_together(company, checkpoints.__getitem__):
             try:
                 if isinstance(outcome, Exception):
                     raise outcome
-                score = record(job, outcome, results).metrics.standard.all
+                finished.results[job.key] = result = record(job, outcome, results)
+                score = result.metrics.standard.all
                 notice(f"{job.label}: ALL {score:.1f} in {duration(outcome.clock.seconds)}")
-                _checkpoint(job).path.unlink(missing_ok=True)
+                checkpoints[job].discard()
             except Exception as error:
-                failures.append(f"{job.label} failed: {describe(error)}")
-                notice(failures[-1], "red")
+                finished.failures.append(f"{job.label} failed: {describe(error)}")
+                notice(finished.failures[-1], "red")
             del outcome
-    return failures
+    return finished
 
 
 def _companies(jobs: Sequence[Job]) -> Iterator[list[Job]]:
@@ -74,6 +90,5 @@ def _companies(jobs: Sequence[Job]) -> Iterator[list[Job]]:
         yield from (bundle[start : start + size] for start in range(0, len(bundle), size))
 
 
-def _checkpoint(job: Job) -> Checkpoint:
-    suffix = "-curve" if job.records_curve else ""
-    return Checkpoint(cache_root() / "checkpoints" / f"{job.run.id}{suffix}.pt")
+def _checkpoint_path(job: Job) -> Path:
+    return cache_root() / "checkpoints" / f"{job.run.id}{'-curve' * job.records_curve}{OWN_SUFFIX}"

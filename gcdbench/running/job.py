@@ -1,6 +1,7 @@
 """One run, ready to execute: a method with its settings, on one split with one seed."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -15,10 +16,12 @@ from gcdbench.data.corpora import Corpus
 from gcdbench.data.dataset import Images
 from gcdbench.errors import GcdbenchError, unknown
 from gcdbench.method import Method, Settings, TrainedMethod
+from gcdbench.parts.samplers import Mask
 from gcdbench.parts.stage import Stage
+from gcdbench.registry import code_of
 from gcdbench.running.problem import Problem
-from gcdbench.schema import BackboneRecord, CorpusRecord, Run, StageRecord
-from gcdbench.sources import source_fingerprint
+from gcdbench.runtime.plugin_code import Code
+from gcdbench.schema import ENGINE, BackboneRecord, CorpusRecord, Run, StageRecord
 from gcdbench.splits import data_record
 from gcdbench.task import Task
 
@@ -34,6 +37,18 @@ class Job:
     k: Literal["true", "estimate"] | int = "true"
     asked_resolution: int | None = None
     curve: bool = False
+    harness_edits: str | None = None
+
+    @property
+    def code(self) -> Code:
+        return code_of(self.method_type)
+
+    def in_its_code(self) -> AbstractContextManager[None]:
+        return self.code.active(vars(self.settings).values())
+
+    @cached_property
+    def captions_per_image(self) -> int:
+        return self.outline.captions_per_image()
 
     @cached_property
     def settings(self) -> Settings:
@@ -119,7 +134,7 @@ class Job:
     def lengths(self) -> list[StageRecord]:
         records, labelled = [], self.problem.visible_labels >= 0
         for stage in self.stages:
-            steps = len(stage.sampler(labelled, stage.batch_size, np.random.default_rng(0)))
+            steps = _steps_per_epoch(stage, labelled)
             epochs = getattr(self.settings, stage.length)
             if stage.length not in self.asked:
                 epochs = self.problem.preset.epochs(epochs, steps, banked=bool(self.bank))
@@ -141,11 +156,22 @@ class Job:
     @property
     def backbones(self) -> list[Backbone]:
         """All whose weights the run needs."""
-        partner = [language_partner(self.backbone)] if self.outline.captions_per_image() else []
+        partner = [language_partner(self.backbone)] if self.captions_per_image else []
         return list(dict.fromkeys([self.backbone, *partner])) if self.problem.has_images else []
 
-    @cached_property
+    @property
     def run(self) -> Run:
+        """With the files that the plugin has used so far, which may grow while it runs."""
+        source = self.code.fingerprint(vars(self.settings).values())
+        return self.planned.model_copy(update={"method_source": source})
+
+    @cached_property
+    def key(self) -> str:
+        """Names the job between processes, each of which may settle the precision for itself."""
+        return self.planned.model_copy(update={"precision": None}).id
+
+    @cached_property
+    def planned(self) -> Run:
         """Downloads the weights and the corpus, since their fingerprints are part of it."""
         problem, method, corpus = self.problem, self.method_type, self.corpus
         backbone, captions = BackboneRecord(name="features"), None
@@ -156,18 +182,18 @@ class Job:
                 sha256=weights_digest(self.backbone),
                 resolution=self.resolution,
             )
-        if self.outline.captions_per_image():
+        if self.captions_per_image:
             captions = CorpusRecord(
                 name=corpus.name,
                 size=len(corpus),
                 fingerprint=corpus.fingerprint,
                 encoder_sha256=weights_digest(language_partner(self.backbone)),
             )
-        own_classes = [base for base in method.__mro__ if issubclass(base, Method)]
         return Run(
             method=method.name,
             method_version=method.version,
-            method_source=source_fingerprint(*(base.__module__ for base in own_classes)),
+            method_source=self.code.at_import,
+            engine=ENGINE,
             settings=self.settings.model_dump(mode="json"),
             data=data_record(problem.split),
             preset=problem.preset.name,
@@ -178,6 +204,7 @@ class Job:
             precision=problem.compute.precision if problem.has_images else None,
             k=self.k,
             seed=self.seed,
+            harness_edits=self.harness_edits,
         )
 
     def _resolve(self, asked: Mapping[str, object]) -> Settings:
@@ -192,3 +219,14 @@ class Job:
             fault = error.errors()[0]
             key = ".".join(map(str, (method.name, *fault["loc"][:1])))
             raise GcdbenchError(f"{key}={fault['input']} is not valid: {fault['msg']}.") from error
+
+
+def _steps_per_epoch(stage: Stage, labelled: Mask) -> int:
+    """A sampler that reads what its stage's hook finds cannot be asked yet, and is taken to draw
+    as many images as there are."""
+    try:
+        return len(stage.sampler(labelled, stage.batch_size, np.random.default_rng(0)))
+    except Exception:
+        if not stage.before_epoch:
+            raise
+        return max(len(labelled) // stage.batch_size, 1)

@@ -9,16 +9,17 @@ from typing import Literal, cast
 from gcdbench.backbones.catalogue import find_backbone
 from gcdbench.compute import Compute, choose_compute
 from gcdbench.console import notice
-from gcdbench.data.catalogue import load_dataset
+from gcdbench.data.catalogue import DIGITS, load_dataset
 from gcdbench.data.corpora import Corpus, open_corpus
-from gcdbench.data.dataset import Images
+from gcdbench.data.dataset import Dataset, Images
 from gcdbench.errors import GcdbenchError, describe, unknown
 from gcdbench.method import Method
 from gcdbench.presets import PRESETS, find_preset
-from gcdbench.registry import BrokenPlugin, Registry
+from gcdbench.registry import BrokenPlugin, Registry, code_of
 from gcdbench.running.job import Job
 from gcdbench.running.problem import Problem
 from gcdbench.running.request import EVERY_METHOD, Request
+from gcdbench.runtime.released import edits_fingerprint
 from gcdbench.splits import make_split, subsample
 
 
@@ -47,7 +48,8 @@ class Plan:
             self.fail(f"The plugin {method} is broken: {describe(error)}")
 
 
-def make_plan(request: Request) -> Plan:
+def make_plan(request: Request, on_gpus: bool = False) -> Plan:
+    """`on_gpus` says that the runs will get a GPU, though this machine may have none."""
     plan = Plan(request)
     if request.preset is not None and request.preset not in PRESETS:
         raise unknown("preset", request.preset, PRESETS)
@@ -56,8 +58,9 @@ def make_plan(request: Request) -> Plan:
     _check_setting_owners(plan, methods)
     backbones = [find_backbone(name) for name in dict.fromkeys(request.backbones)]
     own_corpus = None if request.captions is None else open_corpus(request.captions)
+    edits = edits_fingerprint()
 
-    for problem in _problems(request, compute):
+    for problem in _problems(request, compute, on_gpus or compute.on_gpu):
         preset = problem.preset
         corpus: Corpus = (
             open_corpus(preset.corpus, preset.caption_limit) if own_corpus is None else own_corpus
@@ -67,10 +70,11 @@ def make_plan(request: Request) -> Plan:
                 f"{problem.dataset.name} holds features, so no backbone runs on it."
             )
         for method in methods:
-            with plan.containing(method.name):
+            with plan.containing(method.name), code_of(method).active():
                 for backbone in backbones or [find_backbone(method.backbone)]:
                     if not (reason := problem.refusal(method, backbone)):
-                        plan.jobs += _variants(Job(problem, method, backbone, {}, corpus), request)
+                        job = Job(problem, method, backbone, {}, corpus, harness_edits=edits)
+                        plan.jobs += _variants(job, request)
                     elif request.methods:
                         plan.fail(f"{method.name} cannot run on {problem.dataset.name}: {reason}.")
                     else:
@@ -84,7 +88,8 @@ def _load_methods(plan: Plan) -> list[type[Method]]:
         with plan.containing(wanted):
             for plugin in registry.find(wanted):
                 methods.append(method := plugin.load())
-                method.settings_type()
+                with code_of(method).active():
+                    method.settings_type()
     for message in set(registry.broken.values()) - set(plan.failures):
         notice(message, "yellow")
     return list(dict.fromkeys(methods))
@@ -103,11 +108,16 @@ def _check_setting_owners(plan: Plan, methods: list[type[Method]]) -> None:
             raise GcdbenchError(f"--set {entry} names no method of this run. {error}")
 
 
-def _problems(request: Request, compute: Compute) -> Iterator[Problem]:
+def _default_preset(dataset: Dataset, on_gpus: bool) -> str:
+    """`digits` is for a first try, which has to take minutes on any machine."""
+    is_slow = isinstance(dataset.items, Images) and not on_gpus
+    return "quick" if is_slow or dataset.name == DIGITS else "paper"
+
+
+def _problems(request: Request, compute: Compute, on_gpus: bool) -> Iterator[Problem]:
     for name in dict.fromkeys(request.datasets):
         dataset = load_dataset(name, request.data)
-        is_slow = isinstance(dataset.items, Images) and not compute.on_gpu
-        preset = find_preset(request.preset or ("quick" if is_slow else "paper"), dataset)
+        preset = find_preset(request.preset or _default_preset(dataset, on_gpus), dataset)
         if request.views is not None:
             preset = replace(preset, views=request.views or None)
         for protocol in dict.fromkeys(request.protocols):
@@ -146,4 +156,8 @@ def _variants(base: Job, request: Request) -> list[Job]:
         for seed in request.seeds
     ]
     # Asking for these runs the plugin's planning code, so that its faults show now.
-    return list({repr((job.label, job.lengths, job.cut)): job for job in jobs}.values())
+    return list(
+        {
+            repr((job.label, job.lengths, job.cut, job.captions_per_image)): job for job in jobs
+        }.values()
+    )

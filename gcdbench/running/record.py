@@ -49,8 +49,10 @@ def record(job: Job, solution: Solution, results: Path) -> Result:
     result = Result(
         run=job.run,
         changed=job.changed,
-        notes=solution.method.notes(),
+        notes=solution.notes,
+        shortened=_shortened(job),
         clusters=answer.k or solution.method.task.num_classes or len(answer.clusters.unique()),
+        occupied_clusters=len(np.unique(solution.clusters)),
         metrics=evaluate(solution.clusters, problem.split, features),
         alternatives_mean_all=float(np.mean(others)) if others else None,
         curve=solution.curve,
@@ -67,11 +69,20 @@ def record(job: Job, solution: Solution, results: Path) -> Result:
         finished=now(),
     )
     # The result goes last: once it exists, the run counts as done.
-    folder = job.run.local_files(results)
+    folder = result.run.local_files(results)
     write_predictions(folder / FILE_NAME, solution.clusters, problem.split)
     _sample(job, solution, features).save(folder)
     save_result(result, results)
     return result
+
+
+def _shortened(job: Job) -> str | None:
+    lengths = [
+        f"{stage.epochs} of its {full} {stage.setting}"
+        for stage in job.lengths
+        if stage.epochs != (full := getattr(job.settings, stage.setting))
+    ]
+    return f"The {job.problem.preset.name} preset ran {' and '.join(lengths)}." if lengths else None
 
 
 def peak_memory_gb() -> float | None:

@@ -24,6 +24,7 @@ class Solution:
     clusters: Ids  # Of `split.unlabelled`.
     curve: list[EpochRecord]
     clock: Clock
+    notes: list[str]
 
 
 def solve(job: Job, checkpoint: Checkpoint, clock: Clock) -> Generator[Position, None, Solution]:
@@ -40,7 +41,8 @@ def solve(job: Job, checkpoint: Checkpoint, clock: Clock) -> Generator[Position,
         )
         curve = yield from trainer.train(job.label)
     assignment = latest[0] if latest else assign(method)
-    return Solution(method, assignment, unlabelled_clusters(assignment.clusters, job), curve, clock)
+    clusters = unlabelled_clusters(assignment.clusters, job)
+    return Solution(method, assignment, clusters, curve, clock, method.notes())
 
 
 def solve_together(
@@ -57,7 +59,7 @@ def solve_together(
         while positions:
             job = min(positions, key=positions.__getitem__)
             try:
-                with clocks[job].running(), job.problem.compute.active():
+                with clocks[job].running(), job.problem.compute.active(), job.in_its_code():
                     positions[job] = next(steps[job])
                 continue
             except StopIteration as finished:

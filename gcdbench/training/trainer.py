@@ -15,7 +15,7 @@ import torch
 
 from gcdbench.backbones.encoder import Encoder
 from gcdbench.clock import Clock
-from gcdbench.console import progress
+from gcdbench.console import notice, progress
 from gcdbench.errors import GcdbenchError
 from gcdbench.files import content_key
 from gcdbench.matmul import speed_up
@@ -42,6 +42,15 @@ def seed_globals(*place: object) -> None:
         torch.cuda.manual_seed(seed)
 
 
+def _note_rate_shares(optimiser: torch.optim.Optimizer, stage: Stage, epochs: int) -> None:
+    """Where groups have rates of their own, each has its rate at the schedule's peak."""
+    groups = optimiser.param_groups
+    has_own_rates = any(group["lr"] != optimiser.defaults.get("lr") for group in groups)
+    peak = max(map(stage.learning_rate, range(epochs)))
+    for group in groups:
+        group["lr_share"] = float(group["lr"]) / peak if has_own_rates and peak else 1.0
+
+
 @dataclass
 class Trainer:
     method: TrainedMethod
@@ -55,6 +64,8 @@ class Trainer:
         method = self.method
         self._build()
         curve, optimiser_state, earlier_seconds = self.checkpoint.restore(method)
+        if curve:
+            notice(f"{description}: resuming from its checkpoint")
         self.clock.seconds += earlier_seconds
         stages = list(zip(method.stages(), self.lengths, strict=True))
         for from_last, (stage, length) in enumerate(stages, -len(stages)):
@@ -62,6 +73,7 @@ class Trainer:
             if done == length.epochs:
                 continue
             optimiser = stage.optimiser([p for p in method.parameters() if p.requires_grad])
+            _note_rate_shares(optimiser, stage, getattr(method.settings, stage.length))
             if done:
                 optimiser.load_state_dict(optimiser_state)
             with progress(
@@ -104,16 +116,16 @@ class Trainer:
         # Batches have a generator of their own, so a method's draws never put it out of step.
         drawing = Epoch(number, generator(*place, "batches"), stage, task._labels >= 0, self.bank)
         epoch = replace(drawing, rng=generator(*place, "method"))
-        batches = [(images, drawing.views(images, stage.views)) for images in drawing.sample()]
         for group in optimiser.param_groups:
-            group["lr"] = stage.learning_rate(number)
+            group["lr"] = stage.learning_rate(number) * group["lr_share"]
 
         yield (*position, -1)
+        seed_globals(*place)
         if stage.before_epoch:
-            seed_globals(*place)
             method.eval()
             with torch.no_grad():
                 stage.before_epoch(epoch)
+        batches = [(images, drawing.views(images, stage.views)) for images in drawing.sample()]
         method.train()
         losses = []
         for step, (images, views) in enumerate(batches):

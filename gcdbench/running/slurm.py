@@ -1,0 +1,113 @@
+"""Running bundles of jobs as the tasks of a Slurm array."""
+
+import math
+import re
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from inspect import signature
+from typing import Any
+
+from gcdbench.console import notice
+from gcdbench.errors import GcdbenchError
+from gcdbench.running.execute import Finished, bundles
+from gcdbench.running.job import Job
+from gcdbench.running.launch import Parcel
+from gcdbench.running.request import Request
+
+MOST_REQUEUES = 100
+DEFAULTS = {"job_name": "gcdbench", "time": 24 * 60}
+DEFAULT_CORES = 4
+_SET_BY_US = ("array", "error", "output", "signal")
+_SWITCHES = {"true": True, "false": False}
+_TIME = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})")
+
+
+def asks_for_gpus(options: Mapping[str, object]) -> bool:
+    given = _by_plain_name(options)
+    counts = [str(v) for key, v in given.items() if key.startswith("gpus") or key == "num_gpus"]
+    resources = [str(v) for key, v in given.items() if key.startswith(("gres", "tres"))]
+    counts += [each for text in resources for each in text.split(",") if "gpu" in each]
+    return any(not re.search(r"(^|[:=])0$", count) for count in counts)
+
+
+def executor_parameters(options: Mapping[str, object]) -> dict[str, Any]:
+    """From sbatch's options, or submitit's own, to what submitit takes."""
+    if not shutil.which("sbatch"):
+        raise GcdbenchError("--slurm needs Slurm's sbatch command, which is not on the PATH.")
+    given: dict[str, Any] = DEFAULTS | _by_plain_name(options)
+    if taken := given.keys() & set(_SET_BY_US):
+        raise GcdbenchError(f"--slurm cannot change '{min(taken)}', which gcdbench sets itself.")
+    if given.keys().isdisjoint({"cpus_per_task", "cpus_per_gpu", "exclusive"}):
+        given["cpus_per_task"] = DEFAULT_CORES
+    given["time"] = _minutes(given["time"])
+    for key in given.keys() & {"setup", "teardown", "srun_args"}:
+        given[key] = [given[key]] if isinstance(given[key], str) else list(given[key])
+    given["srun_args"] = [word for text in given.get("srun_args", []) for word in shlex.split(text)]
+    if cores := given.get("cpus_per_task"):  # Since Slurm 22.05, srun may not inherit it.
+        given["srun_args"].insert(0, f"--cpus-per-task={cores}")
+    known = signature(_submitit().slurm.slurm._make_sbatch_string).parameters
+    others = {key: given.pop(key) for key in list(given) if key not in known}
+    return given | {"additional_parameters": given.get("additional_parameters", {}) | others}
+
+
+def on_slurm(request: Request, jobs: Sequence[Job], options: Mapping[str, object]) -> Finished:
+    """One array job with a task for each bundle. Waits for them all."""
+    logs = request.results / ".slurm"
+    device = "cuda" if asks_for_gpus(options) else "auto"
+    parcels = [Parcel.of(request, bundle, device) for bundle in bundles(jobs)]
+    try:
+        executor = _submitit().SlurmExecutor(logs, max_num_timeout=MOST_REQUEUES)
+        executor.update_parameters(**executor_parameters(options))
+        submitted = executor.submit_array(parcels)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise GcdbenchError(f"Slurm did not take the jobs: {error}") from error
+    notice(
+        f"Submitted {len(submitted)} Slurm tasks, with logs in {logs}. They outlive this command."
+    )
+    finished = Finished()
+    for task in submitted:
+        try:
+            finished.add(task.results()[0])
+        except Exception as error:
+            finished.failures.append(f"Slurm task {task.job_id} failed: {error}")
+    return finished
+
+
+def _by_plain_name(options: Mapping[str, object]) -> dict[str, Any]:
+    def typed(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        return (
+            int(value)
+            if re.fullmatch(r"0|[1-9]\d*", value)
+            else _SWITCHES.get(value.lower(), value)
+        )
+
+    plain = {key.lstrip("-").replace("-", "_"): typed(value) for key, value in options.items()}
+    return {key: v for key, v in plain.items() if v is not False or key == "use_srun"}
+
+
+def _minutes(time: object) -> int:
+    """submitit needs a number, to tell a timeout from a pre-emption. 0 is no limit."""
+    if str(time).lower() in ("unlimited", "infinite"):
+        return 0
+    if not (found := _TIME.fullmatch(str(time))):
+        raise GcdbenchError(
+            f"--slurm time={time} is not one of sbatch's forms, such as 600, 10:00:00 or 2-12."
+        )
+    parts = [int(part) for part in found[2].split(":")]
+    if found[1] is None and len(parts) < 3:  # Minutes, perhaps with seconds.
+        parts.insert(0, 0)
+    hours, minutes, seconds = [*parts, 0, 0][:3]
+    return (int(found[1] or 0) * 24 + hours) * 60 + minutes + math.ceil(seconds / 60)
+
+
+def _submitit() -> Any:
+    try:
+        import submitit
+    except ImportError as error:
+        raise GcdbenchError(
+            "--slurm needs submitit: pip install '.[slurm]' in the checkout."
+        ) from error
+    return submitit
