@@ -1,8 +1,11 @@
+import tracemalloc
 from itertools import permutations
 
 import numpy as np
 import pytest
+from scipy.optimize import linear_sum_assignment
 
+from gcdbench import matching
 from gcdbench.matching import name_known_clusters
 from gcdbench.metrics import evaluate
 from gcdbench.splits import Split
@@ -65,3 +68,26 @@ def test_a_cluster_for_every_image_needs_no_huge_table():
 def test_known_clusters_are_named_from_the_visible_labels():
     clusters, labels = np.array([9, 9, 4, 4, 700, 0]), np.array([0, -1, 2, -1, -1, -1])
     assert name_known_clusters(clusters, labels).tolist() == [0, 0, 2, 2, 3, 1]
+
+
+@pytest.mark.parametrize("images", [15, 150, 1500])
+def test_few_rows_of_a_tall_table_give_its_very_matching(monkeypatch, images):
+    monkeypatch.setattr(matching, "LARGEST_SQUARE", 0)
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        labels = rng.integers(rng.integers(1, 20), size=images)
+        clusters = 200 - rng.geometric(0.2, images) if seed % 2 else rng.integers(200, size=images)
+        table = matching.count_table(clusters, labels)
+        whole = dict(zip(*linear_sum_assignment(table.max() - table), strict=True))
+        assert matching.match(clusters, labels).tolist() == [whole.get(c, -1) for c in clusters]
+
+
+def test_a_cluster_for_each_of_375000_images_in_1000_classes_takes_little_memory():
+    clusters = np.arange(375_000)
+    tracemalloc.start()
+    try:
+        accuracy = matching.matched_accuracy(clusters, clusters % 1000)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (accuracy, peak < 300e6) == (1000 / 375_000, True)
