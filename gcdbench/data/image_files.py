@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from pathlib import Path
 
@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from gcdbench.console import notice
+from gcdbench.data.bit_depth import at_own_depth, eight_bit
 from gcdbench.data.dataset import Images
 from gcdbench.errors import GcdbenchError, listing
 from gcdbench.files import content_key
 from gcdbench.row_cache import Positions, RowCache
 
 UNREADABLE = 0  # The content key of a file that does not decode.
+KEY_RULE = 2  # Raised when some file gets another key, so that no stored key of it is used.
 MOST_ELONGATED = 100  # Beyond this, resizing the shorter side would make the other enormous.
 DRAFT_SIZE = (512, 512)  # Twice what any transform resizes to, so nothing visible is lost.
 
@@ -31,11 +33,13 @@ class FileImages(Images):
         self.paths, self.own_photos = paths, own_photos
 
     def load(self, index: int) -> Image.Image:
-        with Image.open(self.paths[index]) as image:
+        reopen = partial(Image.open, self.paths[index])
+        with reopen() as file:
+            image = at_own_depth(file, reopen) or file
             if not self.own_photos:
-                return _eight_bit(image).convert("RGB")
+                return eight_bit(image).convert("RGB")
             image.draft("RGB", DRAFT_SIZE)
-            upright = _eight_bit(ImageOps.exif_transpose(image))
+            upright = eight_bit(ImageOps.exif_transpose(image))
         if upright.has_transparency_data:
             paper = Image.new("RGBA", upright.size, "white")
             upright = Image.alpha_composite(paper, upright.convert("RGBA"))
@@ -52,7 +56,7 @@ class FileImages(Images):
                 return np.array([[key] for group in keys for key in group], np.uint64)
 
         stamps = np.array([file_stamp(path) for path in self.paths], np.uint64)
-        digests = RowCache("digests", "images", (1,), np.uint64)
+        digests = RowCache("digests", ("images", KEY_RULE), (1,), np.uint64)
         return digests.fetch(stamps, inspect, piece_rows=4096, description="Checking images")[:, 0]
 
     def content_keys(self) -> NDArray[np.uint64]:
@@ -87,15 +91,6 @@ def file_stamp(path: str | Path) -> int:
     return content_key(repr((os.path.abspath(path), state)).encode())
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deeper grey images to white."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.nan_to_num(np.asarray(image, np.float32))
-    white = max(values.max(), 1.0 if image.mode == "F" else 65535.0)
-    return Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
-
-
 def _inspect(path: str) -> int:
     try:
         content = Path(path).read_bytes()
@@ -104,6 +99,9 @@ def _inspect(path: str) -> int:
                 raise Image.DecompressionBombError(f"It has {image.width * image.height:,} pixels.")
             if max(image.size) > MOST_ELONGATED * min(image.size):
                 return UNREADABLE
+            if at_own_depth(image, lambda: Image.open(io.BytesIO(content))):
+                # Tokens and results from a decoding at the full range have the plain key.
+                return content_key(content + b"at its own depth")
             image.draft("RGB", (1, 1))
             image.load()
     except Image.DecompressionBombError as error:
