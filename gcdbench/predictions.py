@@ -9,6 +9,7 @@ from unicodedata import normalize
 
 import numpy as np
 
+from gcdbench.data.label_marks import is_missing_mark
 from gcdbench.data.spreadsheets import read_columns, to_csv
 from gcdbench.errors import GcdbenchError
 from gcdbench.files import atomic_write
@@ -31,7 +32,9 @@ def write_predictions(path: Path, clusters: Ids, split: Split) -> None:
 
 def _read_file(path: Path) -> dict[int, str]:
     rows = []
-    for line, (index, cluster) in read_columns(path, ["index"], ["cluster"]):
+    for line, (index, cluster) in read_columns(
+        path, ["index"], ["cluster"], is_key=_WHOLE.fullmatch
+    ):
         index, cluster = normalize("NFKC", index), normalize("NFKC", cluster)
         if (number := _whole_number(index)) is None:
             raise GcdbenchError(f"{path}, line {line}: the index '{index}' is not a whole number.")
@@ -76,14 +79,20 @@ def _number_clusters(texts: set[str]) -> dict[str, int]:
     """Small ids keep their values, and others their order, which settles ties in the matching."""
     numbers = {text: number for text in texts if (number := _whole_number(text)) is not None}
     words = texts - set(numbers)
-    if numbers and words and all(map(_FAILED_NUMBER.fullmatch, words)):
+    padded = {text for text in numbers if re.match(r"0\d", text)}
+    # Ids such as 007 are text, and then NA may be one too.
+    failed = {
+        w for w in words if _FAILED_NUMBER.fullmatch(w) or (is_missing_mark(w) and not padded)
+    }
+    if numbers and words and words == failed:
         raise GcdbenchError(
             f"The clusters are numbers except for '{min(words)}', which looks like a missing "
             "value. Give those images a cluster."
         )
-    padded = [text for text in numbers if re.match(r"0\d", text)]
     if words or any(str(numbers[text]) in texts for text in padded):  # 007 is not 7.
-        return {text: rank for rank, text in enumerate(sorted(texts, key=_natural_order))}
+        ids = {t: str(numbers[t]) if t in numbers and t not in padded else t for t in texts}
+        order = {id_: at for at, id_ in enumerate(sorted(set(ids.values()), key=_natural_order))}
+        return {text: order[id_] for text, id_ in ids.items()}
     if all(0 <= number < LARGEST_SQUARE for number in numbers.values()):
         return numbers
     # Negative ids mark noise. They go last, so that they do not displace the known classes.

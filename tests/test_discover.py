@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 import shutil
 from pathlib import Path
 
@@ -19,7 +20,7 @@ COLOURS = {
 DISCOVER = "discover wild --labels labels.csv --out out --backbone random-tiny"
 LABELS = [
     (f"{colour}/{colour}{n}.png", label)
-    for colour, label in (("red", "007"), ("green", "NA"))
+    for colour, label in (("red", "007"), ("green", "Yew"))
     for n in range(4)
 ]
 STORED_MODEL = Path(__file__).with_name("stored_model")
@@ -62,7 +63,7 @@ def test_known_classes_keep_their_names_and_new_ones_are_found(cli, wild, labels
     before = {path: path.read_bytes() for path in wild.rglob("*.png")}
     assert cli(DISCOVER).status == 0
     found = groups_by_colour(table())
-    assert (found["red"], found["green"]) == ({"007"}, {"NA"})
+    assert (found["red"], found["green"]) == ({"007"}, {"Yew"})
     assert sorted([*found["blue"], *found["pale"]]) == ["new-1", "new-2"]
     assert {path: path.read_bytes() for path in wild.rglob("*.*")} == before
 
@@ -142,10 +143,10 @@ def test_example_folders_label_their_copies(cli, wild, tmp_path):
         (("green/red9.png", "x"), "is not in wild"),
         (("red9.png", "x"), "could be blue/red9.png or red/red9.png"),
         (("red/red0.png", "x"), "labelled both '007' and 'x'"),
-        (("green/green9.png", "na"), "both 'NA' and 'na'"),
-        (("green/green9.png", "NA."), "both 'NA' and 'NA.'"),
-        (("green/green9.png", "\uff2e\uff21"), "Spell one class one way"),
-        (("green/green9.png", "NA\u200b"), "Spell one class one way"),
+        (("green/green9.png", "yew"), "both 'Yew' and 'yew'"),
+        (("green/green9.png", "Yew."), "both 'Yew' and 'Yew.'"),
+        (("green/green9.png", "\uff39ew"), "Spell one class one way"),
+        (("green/green9.png", "Yew\u200b"), "Spell one class one way"),
     ],
 )
 def test_faulty_labels_are_refused_before_any_work(cli, wild, tmp_path, extra, cause):
@@ -167,3 +168,24 @@ def test_unreadable_photos_are_skipped_and_names_stay_text(cli, wild):
     page = Path("out/groups.html").read_text("utf-8")
     assert "<b>" not in page
     assert "&lt;b&gt;=sky" in page
+
+
+@pytest.mark.parametrize("seed", [-1, 2**32, 2**64])
+def test_a_seed_out_of_range_is_refused(cli, seed):
+    assert "--seed must be from 0 to 4294967295" in cli(f"{DISCOVER} --seed {seed}").err
+
+
+def test_names_that_are_not_utf8_stay_apart_and_can_be_labelled(cli, wild, tmp_path):
+    (wild / "blue/blue0.png").rename(wild / os.fsdecode(b"caf\xe9.png"))
+    (wild / "pale/pale0.png").rename(wild / os.fsdecode(b"caf\xe8.png"))
+    write_labels([*LABELS, ("caf%E9.png", "sky")])
+    out = os.fsdecode(b"r\xe9sultat")
+    assert cli(f"{DISCOVER} --out {out}").status == 0
+    assert "caf%E9.png,sky,1.0,labelled" in table(out)
+    assert "caf%E8.png,new-" in table(out)
+    assert cli(f"predict {out} wild").out == table(out)
+    shutil.copytree(wild / "red", tmp_path / "examples" / "train" / os.fsdecode(b"ros\xe9"))
+    shutil.copytree(wild / "pale", tmp_path / "examples" / "val" / "pale")
+    assert cli(f"{DISCOVER} --labels examples").status == 0
+    assert groups_by_colour(table())["red"] == {"ros%E9"}
+    assert table().count(",labelled") == 16

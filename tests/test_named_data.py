@@ -178,8 +178,28 @@ def test_imagenet100_is_the_same_from_all_folders_or_just_its_own(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "hint"),
-    [("scars", "devkit"), ("imagenet100", "image-net.org"), ("herbarium19", "terms")],
+    [("scars", "devkit"), ("imagenet100", "image-net.org"), ("herbarium19", "terms.*kaggle.com")],
 )
 def test_data_that_cannot_be_downloaded_says_what_to_get(name, hint):
     with pytest.raises(GcdbenchError, match=f"{hint}.*--data DIR"):
         load_dataset(name)
+
+
+def test_data_sets_side_by_side_are_each_found(tmp_path, monkeypatch):
+    root, wnids = tmp_path / "data", class_lists()["imagenet100"]["wnids"]
+    write_folders(root / "imagenet" / "train", wnids)
+    write_folders(root / "a-subset" / "train", wnids[:10])
+    write_folders(root / "a-shop", ["train/shoes", "meta"])
+    write_cub(root / "birds")
+    (root / "a-shop" / "train_test_split.txt").touch()
+    (folder := root / "cifar-100-python").mkdir()
+    batch = {"data": np.zeros((100, 3072), np.uint8), "fine_labels": list(range(100))}
+    for name, content in (("train", batch), ("meta", {"fine_label_names": ["x"] * 100})):
+        (folder / name).write_bytes(pickled := pickle.dumps(content))
+        monkeypatch.setitem(cifar.OFFICIAL_MD5, name, hashlib.md5(pickled).hexdigest())
+    for name, column in (("a-shop", "price"), ("hub-cifar10", "label")):
+        (root / name).mkdir(exist_ok=True)
+        table = pa.table({"img": [{"bytes": b""}] * 10, column: range(10)})
+        pq.write_table(table, root / name / "train-0.parquet")
+    sizes = {"imagenet100": 300, "cifar100": 100, "cifar10": 10, "cub": 400}
+    assert {name: len(load_dataset(name, root)) for name in sizes} == sizes

@@ -1,14 +1,19 @@
 """Folders of photos and feature files, as users really have them."""
 
 import json
+import os
 import pickle
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+import gcdbench
 from gcdbench import GcdbenchError
 from gcdbench.data.catalogue import load_dataset
+from gcdbench.data.dataset import Dataset
 from gcdbench.data.image_files import FileImages
 from helpers import ON_PHOTOS, write_image, write_photos
 
@@ -145,11 +150,13 @@ def test_a_folder_without_classes_is_refused(tmp_path):
             {"features": [[0, 1], [np.nan, 1]], "labels": [0, 1]},
             "NaN or infinity in 1 rows, first in row 1",
         ),
-        ({"features": [[np.inf], [1e300]], "labels": [0, 1]}, "NaN or infinity in 2 rows"),
+        ({"features": [[np.inf], [-np.inf]], "labels": [0, 1]}, "NaN or infinity in 2 rows"),
         ({"features": [[0], [1]], "labels": [0, 1, 1]}, "2 rows of features but labels of shape"),
         ({"features": [0, 1], "labels": [0, 1]}, "must be numbers of shape"),
         ({"features": [[0], [1]], "labels": np.array([0, {}])}, "pickles never are"),
         ({"features": [[0], [1]], "labels": [0, -1]}, "label -1"),
+        ({"features": np.zeros((2, 3)), "labels": [0, 1]}, "every row of features is zero"),
+        ({"features": [[1, 2], [1, 2], [3, 6]], "labels": [0, 1, 1]}, "is the same once scaled"),
         ({"x": [[0], [1]], "labels": [0, 1]}, "no array 'features'"),
     ],
 )
@@ -174,3 +181,45 @@ def test_feature_labels_may_be_text_or_sparse_numbers():
     for labels in (["dog", "cat", "dog"], [70, 5, 70], [[70.0], [5.0], [70.0]]):
         np.savez("f.npz", features=np.eye(3, dtype=np.float16), labels=labels)
         assert load_dataset("f.npz").labels.tolist() == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "scale", [1e20, 1e-20, 1e-14, 1e300, 1e-300, np.logspace(-60, 60, 120)[:, None]]
+)
+def test_features_of_any_scale_get_the_right_score(vectors, scale):
+    with np.load(vectors) as arrays:
+        np.savez("f.npz", features=arrays["features"] * scale, labels=arrays["labels"])
+    assert gcdbench.run("ss-kmeans", "f.npz")[0].metrics.standard.all == 100
+
+
+@pytest.mark.parametrize(("scale", "kept"), [(1, True), (1e15, True), (1e-9, True), (1e20, False)])
+def test_only_rescaled_features_get_a_new_fingerprint(scale, kept):
+    features, labels = (np.eye(4) * scale).astype(np.float32), np.arange(4)
+    np.savez("f.npz", features=features, labels=labels)
+    as_saved = Dataset("f", labels, list("0123"), features)
+    assert (load_dataset("f.npz").fingerprint == as_saved.fingerprint) == kept
+
+
+@pytest.mark.parametrize("name", ["f.npy", "f.csv", "f.parquet", "f.zip", "f"])
+def test_another_kind_of_file_is_told_what_is_accepted(tmp_path, name):
+    (tmp_path / name).write_bytes(b"1,2\n")
+    with pytest.raises(GcdbenchError, match=r"a folder of class folders, or an \.npz file"):
+        load_dataset(name)
+
+
+def test_names_that_are_not_utf8_work_from_run_to_table(cli, tmp_path, vectors):
+    odd = os.fsdecode(b"caf\xe9")
+    write_photos(tmp_path / odd, (odd, os.fsdecode(b"caf\xe8"), "c", "d", "e", "f"))
+    (tmp_path / odd / "c" / f"{odd}.png").write_bytes(b"broken")
+    write_image(tmp_path / odd / "d" / f"{odd}.jpg")
+    vectors.rename(f"{odd}2.npz")
+    pq.write_table(pa.table({"caption": list("abcdefgh")}), "c.parquet")
+    os.rename("c.parquet", f"{odd}.parquet")
+    assert load_dataset(odd).class_names[1:3] == ["caf%E8", "caf%E9"]
+    options = f"--backbone random-tiny --captions {odd}.parquet"
+    assert cli(f"run --methods vlm-ncd --dataset {odd} {options}").status == 0
+    assert cli(f"run --methods kmeans --dataset {odd}2.npz").status == 0
+    for form in ("html", "csv", "latex", "markdown"):
+        assert cli(f"table --format {form} -o table").status == 0
+    rows = json.loads(cli("table --format json").out)
+    assert {row["dataset"] for row in rows} == {"caf%E9", "caf%E92"}

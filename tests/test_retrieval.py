@@ -104,3 +104,17 @@ def test_an_unusable_corpus_is_refused_before_any_work(cli, photos, tmp_path, na
 def test_wordnet_needs_no_download_and_can_be_thinned():
     assert len(open_corpus("wordnet")) > 21_000
     assert len(list(open_corpus("wordnet", limit=100))) == 100
+
+
+@pytest.mark.parametrize(
+    ("name", "line"), [("c.txt", "{}\n"), ("c.tsv", "{}\thttp://x\n"), ("c.tsv", "http://x\t{}\n")]
+)
+def test_stray_quotes_swallow_no_caption(tmp_path, name, line):
+    texts = ['"a dog', "a cat", 'a nail of 2"', '"a bird', "a fish"]
+    (tmp_path / name).write_text("".join(map(line.format, texts)))
+    assert list(open_corpus(name)) == texts
+
+
+def test_half_an_emoji_becomes_text_that_can_be_saved(tmp_path):
+    (tmp_path / "c.json").write_text(json.dumps({"annotations": [{"caption": "a \ud83d"}]}))
+    assert list(open_corpus("c.json")) == ["a ?"]

@@ -61,13 +61,13 @@ def read_parquet(path: Path, column: str) -> Iterator[str]:
     import pyarrow.parquet as pq
 
     try:
-        file = pq.ParquetFile(path)
-        texts = [
-            f.name for f in file.schema_arrow if "string" in str(f.type) and not f.type.num_fields
-        ]
-        if column not in texts:
-            raise GcdbenchError(f"{unknown('text column', column, texts)} Write {path}:COLUMN.")
-        for batch in file.iter_batches(columns=[column]):
-            yield from filter(None, batch[0].to_pylist())
+        with path.open("rb") as opened:  # Arrow opens only names that are UTF-8.
+            file = pq.ParquetFile(opened)
+            fields = file.schema_arrow
+            texts = [f.name for f in fields if "string" in str(f.type) and not f.type.num_fields]
+            if column not in texts:
+                raise GcdbenchError(f"{unknown('text column', column, texts)} Write {path}:COLUMN.")
+            for batch in file.iter_batches(columns=[column]):
+                yield from filter(None, batch[0].to_pylist())
     except pa.ArrowException as error:
         raise GcdbenchError(f"{path} is not a parquet file: {error}") from error

@@ -9,10 +9,10 @@ import numpy as np
 
 from gcdbench.console import notice
 from gcdbench.data import cifar, layouts
+from gcdbench.data.class_folders import load_own_folder
 from gcdbench.data.dataset import ArrayImages, Contents, Dataset
 from gcdbench.data.download import Archive
 from gcdbench.data.features import load_features
-from gcdbench.data.folders import load_own_folder
 from gcdbench.errors import GcdbenchError, unknown
 from gcdbench.files import fingerprint
 from gcdbench_splits import fingerprints
@@ -79,9 +79,9 @@ BENCHMARKS = {
         683,
         34_225,
         layouts.read_herbarium,
-        "It has non-commercial terms, which you must accept yourself. Get https://storage."
-        "googleapis.com/nybg/herbarium-2019-fgvc6/small-train.tar.gz (md5 "
-        "8bf1985008dea8f79da1d9668b065543) and unpack it as DIR/small-train/<class>/*.jpg.",
+        "It has non-commercial terms, which you must accept yourself. Get small-train.tar.gz (md5 "
+        "8bf1985008dea8f79da1d9668b065543) from https://www.kaggle.com/c/herbarium-2019-fgvc6 "
+        "and unpack it as DIR/small-train/<class>/*.jpg.",
     ),
     "cub50": Benchmark(
         "CUB's first 50 classes, for development",

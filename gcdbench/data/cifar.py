@@ -3,6 +3,7 @@
 import hashlib
 import io
 import pickle
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gcdbench.data.dataset import ArrayImages, Contents, Images, SomeImages
-from gcdbench.data.folders import locate, require
+from gcdbench.data.folders import absent, first_fit, locate, matches
 from gcdbench.errors import GcdbenchError
 from gcdbench.files import content_key
 from gcdbench.row_cache import Positions, RowCache
@@ -35,13 +36,15 @@ def read_cifar10(root: Path) -> Contents:
     if first := locate(root, "data_batch_1"):
         batches = [first.with_name(f"data_batch_{number}") for number in range(1, 6)]
         return _read_pickles(batches, "labels", first.with_name("batches.meta"), "label_names")
-    return _read_parquet(require(root, PARQUET, "data_batch_1").parent, "label")
+    return _read_parquet(_parquet_folder(root, "label", "data_batch_1"), "label")
 
 
 def read_cifar100(root: Path) -> Contents:
-    if meta := locate(root, "meta"):
-        return _read_pickles([meta.with_name("train")], "fine_labels", meta, "fine_label_names")
-    return _read_parquet(require(root, PARQUET, "cifar-100-python/meta").parent, "fine_label")
+    for meta in matches(root, "meta"):  # Other data sets have folders of these names.
+        if meta.is_file() and (train := meta.with_name("train")).is_file():
+            return _read_pickles([train], "fine_labels", meta, "fine_label_names")
+    folder = _parquet_folder(root, "fine_label", "cifar-100-python/train")
+    return _read_parquet(folder, "fine_label")
 
 
 def read_cifar100_development_part(root: Path) -> Contents:
@@ -69,6 +72,21 @@ def _unpickle_official(path: Path) -> Any:
     return pickle.loads(content, encoding="latin1")
 
 
+def _parquet_folder(root: Path, label_column: str, alternative: str) -> Path:
+    """Every Hugging Face data set names its files alike, so the columns tell them apart."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def has_columns(path: Path) -> bool:
+        with suppress(pa.ArrowException, OSError), path.open("rb") as file:
+            return {"img", label_column} <= set(pq.read_schema(file).names)
+        return False
+
+    if found := first_fit(matches(root, PARQUET), has_columns):
+        return found.parent
+    raise absent(root, PARQUET, alternative)
+
+
 def _read_parquet(folder: Path, label_column: str) -> Contents:
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -76,7 +94,8 @@ def _read_parquet(folder: Path, label_column: str) -> Contents:
     labels, encoded = [], []
     for path in sorted(folder.glob(PARQUET)):
         try:
-            table = pq.ParquetFile(path).read(columns=["img", label_column])
+            with path.open("rb") as file:  # Arrow opens only names that are UTF-8.
+                table = pq.ParquetFile(file).read(columns=["img", label_column])
             labels.append(table[label_column].to_numpy().astype(np.int64))
             encoded += table["img"].combine_chunks().field("bytes").to_pylist()
         except (pa.ArrowException, OSError, KeyError) as error:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gcdbench.data.caption_files import read_coco, read_conceptual, read_lines, read_parquet
 from gcdbench.data.download import Archive, HubFiles
 from gcdbench.data.folders import require
+from gcdbench.data.names import as_text
 from gcdbench.errors import GcdbenchError, unknown
 from gcdbench.files import content_key, fingerprint
 
@@ -58,16 +59,15 @@ class Corpus:
         try:
             for text in self.read():
                 if words := normalize("NFC", text).split():
-                    yield " ".join(words)[:MOST_CHARACTERS]
+                    # JSON can hold half of an emoji, which no later file could.
+                    yield " ".join(words)[:MOST_CHARACTERS].encode(errors="replace").decode()
         except UnicodeError as error:
             raise GcdbenchError(f"{self.name} is not UTF-8 text. Save it as UTF-8.") from error
 
     @cached_property
     def _survey(self) -> tuple[NDArray[np.bool_], str]:
         """Which captions are kept, and their fingerprint. Holds keys, never the text."""
-        keys = np.asarray(
-            array("Q", (content_key(t.encode(errors="replace")) for t in self._tidied()))
-        )
+        keys = np.asarray(array("Q", (content_key(t.encode()) for t in self._tidied())))
         first = np.sort(np.unique(keys, return_index=True)[1])
         if self.limit and self.limit < len(first):
             first = first[np.arange(self.limit) * len(first) // self.limit]
@@ -99,7 +99,7 @@ def open_corpus(name: str, limit: int | None = None) -> Corpus:
     if path.suffix.lower() not in readers:
         raise GcdbenchError(f"--captions takes a .txt, .json, .tsv or .parquet file, not {path}.")
     label = f"{path.name}:{column}" if marker else path.name
-    return Corpus(label, partial(readers[path.suffix.lower()], path), limit)
+    return Corpus(as_text(label), partial(readers[path.suffix.lower()], path), limit)
 
 
 def _read_wordnet() -> Iterator[str]:

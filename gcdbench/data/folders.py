@@ -1,73 +1,72 @@
-"""Finding images in folders."""
+"""Finding images and files in folders."""
 
 import os
+import re
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-from gcdbench.console import notice
-from gcdbench.data.dataset import Dataset
-from gcdbench.data.image_files import readable_photos
-from gcdbench.errors import GcdbenchError, listing
+from gcdbench.errors import GcdbenchError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 PHOTO_SUFFIXES = (*IMAGE_SUFFIXES, ".jfif", ".gif", ".avif", ".heic", ".heif")
+# Hidden folders, and the thumbnails, deleted files and snapshots of systems and network drives.
+_CLUTTER = re.compile(
+    r"\..*|[@#$]recycle(\.bin)?|@eaDir|@__thumb|@tmp|@sharebin|@Transcode|[#~]snapshot"
+    r"|@Recently-Snapshot|(?-i:RECYCLER)|System Volume Information|found\.\d{3}|lost\+found"
+    r"|__MACOSX|Network Trash Folder|Temporary Items|__pycache__",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 def image_paths(folder: Path, suffixes: tuple[str, ...] = PHOTO_SUFFIXES) -> list[str]:
-    """Every image below `folder` that is not hidden, in the order of torchvision's ImageFolder."""
+    """Every image below `folder` but for clutter, in the order of torchvision's ImageFolder."""
     found, visited = {}, set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in visited:  # A link that leads back.
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found[parent] = [n for n in names if n.lower().endswith(suffixes) and n[0] != "."]
+        folders[:] = sorted(name for name in folders if not _CLUTTER.fullmatch(name))
+        found[parent] = [name for name in names if is_image_name(name, suffixes)]
     return [os.path.join(parent, n) for parent in sorted(found) for n in sorted(found[parent])]
 
 
-def class_folders(root: Path) -> list[str]:
-    return sorted(e.name for e in os.scandir(root) if e.is_dir() and not e.name.startswith("."))
+def is_image_name(name: str, suffixes: tuple[str, ...] = PHOTO_SUFFIXES) -> bool:
+    return name.lower().endswith(suffixes) and not name.startswith(".")
 
 
-def read_class_folders(
-    root: Path, names: list[str], suffixes: tuple[str, ...] = IMAGE_SUFFIXES
-) -> tuple[NDArray[np.int64], list[str], list[str]]:
-    """Class ids, class names and paths. A folder without images is not a class."""
-    classes = {name: paths for name in names if (paths := image_paths(root / name, suffixes))}
-    labels = np.repeat(np.arange(len(classes)), [len(paths) for paths in classes.values()])
-    return labels, list(classes), [path for paths in classes.values() for path in paths]
+def subfolders(root: Path) -> list[str]:
+    return sorted(e.name for e in os.scandir(root) if e.is_dir() and not _CLUTTER.fullmatch(e.name))
 
 
-def load_own_folder(root: Path) -> Dataset:
-    labels, names, paths = read_class_folders(root, class_folders(root), PHOTO_SUFFIXES)
-    photos, kept = readable_photos(paths)
-    present, labels = np.unique(labels[kept], return_inverse=True)
-    if len(present) < 2:
-        raise GcdbenchError(
-            f"{root} needs at least two class folders with images in them, and has {len(present)}."
-        )
-    loose = [n for n in os.listdir(root) if n.lower().endswith(PHOTO_SUFFIXES) and n[0] != "."]
-    if loose := sorted(set(loose) - set(names)):
-        notice(f"Skipping {len(loose):,} images that are in no class folder:{listing(loose)}")
-    return Dataset(root.resolve().name, labels, [names[at] for at in present], photos)
+def matches(root: Path, *patterns: str) -> Iterator[Path]:
+    """The matches in `root` or up to three folders below it, the shallowest first."""
+    for depth in range(4):
+        for pattern in patterns:
+            for path in sorted(root.glob("*/" * depth + pattern)):
+                if not any(map(_CLUTTER.fullmatch, path.relative_to(root).parts)):
+                    yield path
+
+
+def first_fit(paths: Iterable[Path], fits: Callable[[Path], bool]) -> Path | None:
+    """Failing that the first of all, whose reader can then say what is wrong with it."""
+    first = None
+    for path in paths:
+        if fits(path):
+            return path
+        first = first or path
+    return first
 
 
 def locate(root: Path, *patterns: str) -> Path | None:
-    """The shallowest match in `root` or up to three folders below it."""
-    for depth in range(4):
-        for pattern in patterns:
-            matches = root.glob("*/" * depth + pattern)
-            if found := sorted(
-                path for path in matches if "/." not in f"/{path.relative_to(root)}"
-            ):
-                return found[0]
-    return None
+    return next(matches(root, *patterns), None)
 
 
 def require(root: Path, *patterns: str) -> Path:
     if found := locate(root, *patterns):
         return found
-    raise GcdbenchError(f"There is no {' or '.join(patterns)} in {root} or in its subfolders.")
+    raise absent(root, *patterns)
+
+
+def absent(root: Path, *names: str) -> GcdbenchError:
+    return GcdbenchError(f"There is no {' or '.join(names)} in {root} or in its subfolders.")

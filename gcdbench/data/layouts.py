@@ -1,18 +1,36 @@
 """Readers for the benchmarks that are kept as image files, each in its official order."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from gcdbench.data.dataset import Contents
-from gcdbench.data.folders import class_folders, locate, read_class_folders, require
+from gcdbench.data.folders import (
+    IMAGE_SUFFIXES,
+    absent,
+    first_fit,
+    image_paths,
+    locate,
+    matches,
+    require,
+    subfolders,
+)
 from gcdbench.data.image_files import FileImages
+from gcdbench.data.names import as_text
 from gcdbench.errors import GcdbenchError
 from gcdbench_splits import class_lists
 
+WNID_FOLDERS = "n[0-9]*/"
+
 
 def read_cub(root: Path, classes: int | None = None) -> Contents:
-    folder = require(root, "train_test_split.txt").parent
+    # NABirds has index files of the same names.
+    found = matches(root, "train_test_split.txt")
+    index = first_fit(found, lambda index: any(index.parent.glob("images/001.*")))
+    if index is None:
+        raise absent(root, "train_test_split.txt")
+    folder = index.parent
     files, labels, is_train = (
         dict(_pairs(folder / f"{name}.txt"))
         for name in ("images", "image_class_labels", "train_test_split")
@@ -49,7 +67,8 @@ def read_cars(root: Path) -> Contents:
     names = [str(number + 1) for number in np.unique(labels)]
     if (meta := path.with_name("cars_meta.mat")).is_file():
         names = [name.item() for name in loadmat(meta)["class_names"][0]]
-    folder = locate(root, "cars_train") or root / "cars_train"
+    beside = path.parent.with_name("cars_train") if path.parent != root else root / "cars_train"
+    folder = beside if beside.is_dir() else locate(root, "cars_train/") or root / "cars_train"
     if (folder / "cars_train").is_dir():  # Kaggle copies nest it twice.
         folder /= "cars_train"
     return labels, names, FileImages([str(folder / file) for file in files])
@@ -64,18 +83,19 @@ def read_aircraft(root: Path) -> Contents:
 
 
 def read_herbarium(root: Path) -> Contents:
-    folder = root if root.name == "small-train" else require(root, "small-train")
-    return _folder_contents(folder, class_folders(folder))
+    folder = root if root.name == "small-train" else require(root, "small-train/")
+    return _folder_contents(folder, subfolders(folder))
 
 
 def read_imagenet1k(root: Path) -> Contents:
-    folder = _imagenet_train(root)
-    return _folder_contents(folder, class_folders(folder))
+    folder = _imagenet_train(root, lambda found: len(found) == 1000)
+    return _folder_contents(folder, subfolders(folder))
 
 
 def read_imagenet100(root: Path) -> Contents:
-    folder, wnids = _imagenet_train(root), class_lists()["imagenet100"]["wnids"]
-    if missing := sorted(set(wnids) - set(class_folders(folder))):
+    wnids = class_lists()["imagenet100"]["wnids"]
+    folder = _imagenet_train(root, set(wnids).issubset)
+    if missing := sorted(set(wnids) - set(subfolders(folder))):
         raise GcdbenchError(
             f"{folder} lacks {len(missing)} of the 100 classes that GCD papers use, such as "
             f"{missing[0]}. Other sets called ImageNet-100 hold other classes, and their figures "
@@ -84,13 +104,24 @@ def read_imagenet100(root: Path) -> Contents:
     return _folder_contents(folder, wnids)
 
 
-def _imagenet_train(root: Path) -> Path:
-    return root if any(root.glob("n[0-9]*/")) else require(root, "train")
+def _imagenet_train(root: Path, complete: Callable[[list[str]], bool]) -> Path:
+    """Other data sets below the same root have a `train` too, and some have a part of the wnids."""
+    if any(root.glob(WNID_FOLDERS)):
+        return root
+    found = (folder for folder in matches(root, "train/") if any(folder.glob(WNID_FOLDERS)))
+    if folder := first_fit(found, lambda folder: complete(subfolders(folder))):
+        return folder
+    raise absent(root, "train/<wnid>/")
 
 
 def _folder_contents(folder: Path, names: list[str]) -> Contents:
-    labels, names, paths = read_class_folders(folder, names)
-    return labels, names, FileImages(paths)
+    """A folder without images is not a class."""
+    classes = {
+        name: paths for name in names if (paths := image_paths(folder / name, IMAGE_SUFFIXES))
+    }
+    labels = np.repeat(np.arange(len(classes)), [len(paths) for paths in classes.values()])
+    images = FileImages([path for paths in classes.values() for path in paths])
+    return labels, list(map(as_text, classes)), images
 
 
 def _pairs(path: Path) -> list[tuple[str, str]]:

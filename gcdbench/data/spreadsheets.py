@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from gcdbench.errors import GcdbenchError
@@ -10,30 +10,38 @@ from gcdbench.errors import GcdbenchError
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def read_columns(path: Path, *columns: Sequence[str]) -> list[tuple[int, list[str]]]:
+def read_columns(
+    path: Path, *columns: Sequence[str], is_key: Callable[[str], object]
+) -> list[tuple[int, list[str]]]:
     """The line number and the wanted cells of each row below the header, as text.
 
-    Each of `columns` lists the headings it may have, the usual one first.
+    Each of `columns` lists the headings it may have, the usual one first. `is_key` knows a
+    cell of the first of them, which tells a row within stray quotes from a note of several lines.
     """
     try:
-        text = path.read_text("utf-8-sig")
+        lines = io.StringIO(path.read_text("utf-8-sig")).readlines()
         for delimiter in ",;\t|":
-            if (rows := _below_header(path, text, delimiter, columns)) is not None:
+            if (rows := _below_header(path, lines, delimiter, columns, is_key)) is not None:
                 return rows
     except UnicodeError as error:
         raise GcdbenchError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    except csv.Error as error:
-        raise GcdbenchError(f"{path} is not a CSV file: {error}.") from error
+    for span, _ in _records(path, lines, ","):
+        if len(span) > 1 and span.stop > len(lines) + 1:
+            raise _open_quote(path, span.start, "never closes")
     wanted = " and ".join(f"'{headings[0]}'" for headings in columns)
     raise GcdbenchError(f"{path} needs a header row with the columns {wanted}.")
 
 
 def _below_header(
-    path: Path, text: str, delimiter: str, columns: Sequence[Sequence[str]]
+    path: Path,
+    lines: list[str],
+    delimiter: str,
+    columns: Sequence[Sequence[str]],
+    is_key: Callable[[str], object],
 ) -> list[tuple[int, list[str]]] | None:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        header = [cell.strip().lower() for cell in cells]
+    records = _records(path, lines, delimiter)
+    for span, cells in records:
+        header, header_span = [cell.strip().lower() for cell in cells], span
         names = [next((name for name in headings if name in header), "") for headings in columns]
         if all(names):
             break
@@ -41,17 +49,57 @@ def _below_header(
         return None
     if repeated := [name for name in names if header.count(name) > 1]:
         raise GcdbenchError(f"{path} has two columns called '{repeated[0]}'. Keep one.")
+    positions = [header.index(name) for name in names]
+
+    def check_quotes(span: range, own_key: str) -> None:
+        if span.stop > len(lines) + 1:
+            raise _open_quote(path, span.start, "never closes")
+        keys = [_unquoted_cell(lines[line - 1], delimiter, positions[0]) for line in span]
+        if list(filter(is_key, keys)) not in ([], [own_key]):
+            raise _open_quote(path, span.start, f"runs on to line {span[-1]}")
+
+    if len(header_span) > 1:
+        check_quotes(header_span, "")
     rows = []
-    for cells in reader:
-        if any(cell.strip() for cell in cells[len(header) :]):
+    for span, cells in records:
+        padded = [_unguarded(cell.strip()) for cell in cells] + [""] * len(header)
+        wanted = [padded[position] for position in positions]
+        if len(span) > 1:
+            check_quotes(span, wanted[0])
+        if any(padded[len(header) :]):
             raise GcdbenchError(
-                f"{path}, line {reader.line_num}: more cells than headings. Put quotes around a "
+                f"{path}, line {span.start}: more cells than headings. Put quotes around a "
                 f"value that holds {delimiter!r}."
             )
-        padded = [_unguarded(cell.strip()) for cell in cells] + [""] * len(header)
-        if any(wanted := [padded[header.index(name)] for name in names]):
-            rows.append((reader.line_num, wanted))
+        if any(wanted):
+            rows.append((span.start, wanted))
     return rows
+
+
+def _records(path: Path, lines: list[str], delimiter: str) -> Iterator[tuple[range, list[str]]]:
+    """The line numbers and cells of each record. An open quote takes in a line past the last."""
+    reader = csv.reader([*lines, "\n"], delimiter=delimiter, skipinitialspace=True)
+    start = 1
+    try:
+        for cells in reader:
+            yield range(start, reader.line_num + 1), cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        if reader.line_num > start:  # The cell has outgrown the reader's limit.
+            raise _open_quote(path, start, "never closes") from error
+        raise GcdbenchError(f"{path}, line {start}: this is not a CSV file: {error}.") from error
+
+
+def _unquoted_cell(line: str, delimiter: str, position: int) -> str:
+    cells = line.replace('"', "").split(delimiter)
+    return _unguarded(cells[position].strip()) if len(cells) > max(position, 1) else ""
+
+
+def _open_quote(path: Path, line: int, fault: str) -> GcdbenchError:
+    return GcdbenchError(
+        f'{path}, line {line}: a quote (") opens and {fault}, which would hide the rows that '
+        "follow. Remove it, or close it on its own line."
+    )
 
 
 def _unguarded(cell: str) -> str:

@@ -1,20 +1,22 @@
 """A user's labels: a CSV of file and label, or a folder of example folders."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from unicodedata import normalize
 
 from gcdbench.console import notice
-from gcdbench.data.folders import PHOTO_SUFFIXES, class_folders, read_class_folders
+from gcdbench.data.class_folders import find_classes
+from gcdbench.data.folders import PHOTO_SUFFIXES
 from gcdbench.data.image_files import FileImages, readable_photos
+from gcdbench.data.label_marks import settle_labels
 from gcdbench.data.spreadsheets import read_columns
+from gcdbench.discovery.name_index import NameIndex
 from gcdbench.discovery.photos import Photos
 from gcdbench.errors import GcdbenchError, listing
 
 FILE_HEADINGS = ("file", "filename", "file name", "file_name", "path", "image", "photo")
 LABEL_HEADINGS = ("label", "class", "category", "species")
-Parts = tuple[str, ...]
 
 
 def read_labels(source: Path, photos: Photos) -> dict[int, tuple[str, str]]:
@@ -49,21 +51,16 @@ def _plain(label: str) -> str:
 
 
 def _from_folders(root: Path) -> Iterator[tuple[str, str]]:
-    ids, names, paths = read_class_folders(root, class_folders(root), PHOTO_SUFFIXES)
-    examples, kept = readable_photos(paths)
-    return zip(examples.paths, (names[at] for at in ids[kept]), strict=True)
+    labels = {path: name for name, paths in find_classes(root).items() for path in paths}
+    return ((path, labels[path]) for path in readable_photos(list(labels))[0].paths)
 
 
 def _from_table(table: Path, photos: Photos) -> Iterator[tuple[str, str]]:
     paths = dict(zip(photos.names, photos.images.paths, strict=True))
-    by_file_name = defaultdict(list)
-    for name in [*paths, *photos.skipped]:
-        by_file_name[_parts(name)[-1].casefold()].append(name)
+    index = NameIndex([*paths, *photos.skipped])
     faults = []
-    for line, (file, label) in read_columns(table, FILE_HEADINGS, LABEL_HEADINGS):
-        if not label:
-            continue
-        found = _closest(_parts(file), by_file_name[_parts(file)[-1].casefold()])
+    for line, file, label in _labelled_rows(table):
+        found = index.closest(file)
         if len(found) != 1:
             fault = f"could be {found[0]} or {found[1]}" if found else f"is not in {photos.root}"
             faults.append(f"line {line}: '{file}' {fault}")
@@ -77,21 +74,18 @@ def _from_table(table: Path, photos: Photos) -> Iterator[tuple[str, str]]:
         )
 
 
-def _parts(path: str) -> Parts:
-    parts = normalize("NFC", path).replace("\\", "/").split("/")
-    return tuple(part for part in parts if part not in ("", ".")) or ("",)
-
-
-def _closest(given: Parts, names: list[str]) -> list[str]:
-    """The names that best fit a path which may start higher or lower than the photos' folder."""
-
-    def fit(name: str) -> tuple[int, bool, bool] | None:
-        own = _parts(name)
-        shared = min(len(own), len(given))
-        if "/".join(own[-shared:]).casefold() != "/".join(given[-shared:]).casefold():
-            return None
-        return shared, len(own) == shared, own[-shared:] == given[-shared:]
-
-    fits = {name: score for name in names if (score := fit(name))}
-    best = max(fits.values(), default=None)
-    return [name for name, score in fits.items() if score == best]
+def _labelled_rows(table: Path) -> list[tuple[int, str, str]]:
+    """The line, the file and the class of each row that gives one."""
+    rows = read_columns(
+        table,
+        FILE_HEADINGS,
+        LABEL_HEADINGS,
+        is_key=lambda cell: cell.lower().endswith(PHOTO_SUFFIXES),
+    )
+    places: dict[str, str] = {}
+    for line, (_, label) in rows:
+        places.setdefault(label, f"{table}, line {line}")
+    classes = settle_labels(places)
+    for mark, count in Counter(y for _, (_, y) in rows if y and not classes[y]).items():
+        notice(f"{places[mark]}: taking '{mark}' to mean no label, in {count:,} rows.")
+    return [(line, file, name) for line, (file, label) in rows if (name := classes[label])]

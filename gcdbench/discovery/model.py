@@ -1,13 +1,14 @@
 """The saved model: a linear map and one prototype for each group, in a safetensors file."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import torch
 from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -78,9 +79,10 @@ class Model:
                 f"There is no {FILE_NAME} in {folder}. Give the --out folder of `discover`."
             )
         try:
-            with safe_open(path, "pt") as file:
-                about, names = About.model_validate_json(file.metadata()["gcdbench"]), file.keys()
-                return cls(about, **{name: file.get_tensor(name) for name in names})
+            content = path.read_bytes()  # `safe_open` takes only paths that are UTF-8.
+            tensors = load(content)
+            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+            return cls(About.model_validate_json(header["__metadata__"]["gcdbench"]), **tensors)
         except (SafetensorError, ValidationError, KeyError, TypeError) as error:
             newer = isinstance(error, ValidationError) and error.errors()[0]["loc"] == ("format",)
             fault = (

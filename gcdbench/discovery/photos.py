@@ -1,11 +1,11 @@
 """A folder of photos."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from gcdbench.data.folders import image_paths
 from gcdbench.data.image_files import FileImages, readable_photos
+from gcdbench.data.names import as_text
 from gcdbench.errors import GcdbenchError
 
 
@@ -37,4 +37,4 @@ class Photos:
 
 def _name(path: str, root: Path) -> str:
     """Relative to the folder, with forward slashes, and writable as UTF-8."""
-    return os.fsencode(Path(path).relative_to(root).as_posix()).decode(errors="replace")
+    return as_text(Path(path).relative_to(root).as_posix())

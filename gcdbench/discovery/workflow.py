@@ -41,6 +41,8 @@ def discover(
     device: str,
     seed: int,
 ) -> list[Placed]:
+    if not 0 <= seed < 2**32:
+        raise GcdbenchError(f"--seed must be from 0 to {2**32 - 1}, not {seed}.")
     backbone, compute = find_backbone(backbone_name), choose_compute(device)
     resolution = geometry(backbone, resolution or backbone.resolution).resolution
     photos = Photos.read(folder)
