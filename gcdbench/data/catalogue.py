@@ -1,5 +1,6 @@
 """The data sets by name, and the one way to load any data set."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +14,7 @@ from gcdbench.data.class_folders import load_own_folder
 from gcdbench.data.dataset import ArrayImages, Contents, Dataset
 from gcdbench.data.download import Archive
 from gcdbench.data.features import load_features
+from gcdbench.data.image_files import FileImages
 from gcdbench.errors import GcdbenchError, unknown
 from gcdbench.files import fingerprint
 from gcdbench_splits import fingerprints
@@ -31,12 +33,19 @@ class Benchmark:
     tuned_as: str | None = None
 
 
-_CIFAR = "https://www.cs.toronto.edu/~kriz/cifar-{}-python.tar.gz"
-_CIFAR100 = Archive(_CIFAR.format(100), 169, "md5:eb9058c3a382ffc7106e4002c42a8d85")
+def _cifar(classes: int, megabytes: int, md5: str) -> Archive:
+    name = f"cifar-{classes}-python.tar.gz"
+    mirror = f"https://dataset.bj.bcebos.com/cifar/{name}"  # PaddlePaddle's.
+    url = f"https://www.cs.toronto.edu/~kriz/{name}"
+    return Archive(url, megabytes, f"md5:{md5}", mirrors=(mirror,))
+
+
+_CIFAR100 = _cifar(100, 169, "eb9058c3a382ffc7106e4002c42a8d85")
 _CUB = Archive(
     "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz",
     1150,
     "md5:97eceeb196236b17998738112f37df78",
+    mirrors=("https://s3.amazonaws.com/fast-ai-imageclas/CUB_200_2011.tgz",),  # fast.ai's.
 )
 _IMAGENET = (
     "Get the ILSVRC2012 training images from https://image-net.org, which needs an account, and "
@@ -48,7 +57,7 @@ BENCHMARKS = {
         10,
         50_000,
         cifar.read_cifar10,
-        Archive(_CIFAR.format(10), 170, "md5:c58f30108f718f92721af3b95e74349a"),
+        _cifar(10, 170, "c58f30108f718f92721af3b95e74349a"),
     ),
     "cifar100": Benchmark("CIFAR-100", 100, 50_000, cifar.read_cifar100, _CIFAR100),
     "imagenet100": Benchmark("ImageNet-100", 100, 127_115, layouts.read_imagenet100, _IMAGENET),
@@ -133,14 +142,7 @@ def _load_digits() -> Dataset:
 
 def _load_benchmark(name: str, data: Path | None) -> Dataset:
     benchmark = BENCHMARKS[name]
-    labels, class_names, images = benchmark.read(_root(name, benchmark, data))
-    found = np.unique(labels)
-    if found.tolist() != list(range(benchmark.classes)) or len(class_names) != benchmark.classes:
-        raise GcdbenchError(
-            f"{name} has {benchmark.classes} classes, but this copy has images of {len(found)} and "
-            f"names for {len(class_names)}. Complete it, or run a folder of class folders as your "
-            "own data set with --dataset PATH."
-        )
+    labels, class_names, images = _read(name, benchmark, data)
     recorded_as, order = name, fingerprint(labels.astype("<i8").tobytes())
     if len(labels) != benchmark.images or order != fingerprints().get(name, {}).get(
         "labels", order
@@ -154,14 +156,35 @@ def _load_benchmark(name: str, data: Path | None) -> Dataset:
     return Dataset(recorded_as, labels, class_names, images, split_as, tuned_as)
 
 
-def _root(name: str, benchmark: Benchmark, data: Path | None) -> Path:
+def _read(name: str, benchmark: Benchmark, data: Path | None) -> Contents:
     source = benchmark.source
     if data and not data.exists():
         raise GcdbenchError(f"--data: there is no file or folder {data}.")
     if data and data.is_dir():
-        return data / name if (data / name).is_dir() else data
+        return _read_folder(name, benchmark, data / name if (data / name).is_dir() else data)
     if data and (data.suffix not in (".gz", ".tgz") or isinstance(source, str)):
         raise GcdbenchError(f"--data must be the folder that holds {name}, not the file {data}.")
     if isinstance(source, str):
         raise GcdbenchError(f"{name} cannot be downloaded for you. {source} Then add --data DIR.")
-    return source.obtain(data)
+    return source.obtain(partial(_read_unpacked, name, benchmark), data)
+
+
+def _read_folder(name: str, benchmark: Benchmark, root: Path) -> Contents:
+    labels, class_names, images = benchmark.read(root)
+    found = np.unique(labels)
+    if found.tolist() != list(range(benchmark.classes)) or len(class_names) != benchmark.classes:
+        raise GcdbenchError(
+            f"{name} has {benchmark.classes} classes, but this copy has images of {len(found)} and "
+            f"names for {len(class_names)}. Complete it, or run a folder of class folders as your "
+            "own data set with --dataset PATH."
+        )
+    return labels, class_names, images
+
+
+def _read_unpacked(name: str, benchmark: Benchmark, root: Path) -> Contents:
+    """A user's folder may hold the index files alone, but an archive has to be whole."""
+    labels, class_names, images = _read_folder(name, benchmark, root)
+    paths = images.paths if isinstance(images, FileImages) else []
+    if missing := sum(not os.path.isfile(path) for path in paths):
+        raise GcdbenchError(f"{missing:,} of {len(paths):,} images are missing from {root}.")
+    return labels, class_names, images

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcdbench.data.caption_files import read_coco, read_conceptual, read_lines, read_parquet
-from gcdbench.data.download import Archive, HubFiles
-from gcdbench.data.folders import require
+from gcdbench.data.download import Archive, HubFiles, stored
+from gcdbench.data.folders import absent, require
 from gcdbench.data.names import as_text
 from gcdbench.errors import GcdbenchError, unknown
 from gcdbench.files import content_key, fingerprint
@@ -45,11 +45,7 @@ class Corpus:
     def download(self) -> "Download | None":
         """What reading it would still have to download."""
         entry = DOWNLOADS.get(self.name)
-        return (
-            entry
-            if entry and self.read == entry.read and not entry.source.folder.is_dir()
-            else None
-        )
+        return entry if entry and self.read == entry.read and not entry.is_stored else None
 
     @property
     def fingerprint(self) -> str:
@@ -114,13 +110,21 @@ class Download:
     source: Archive | HubFiles
     captions: int  # Roughly, for the plan.
 
+    @property
+    def is_stored(self) -> bool:
+        return any(stored(self.source.folder, self._files))
+
     def read(self) -> Iterator[str]:
-        folder = self.source.obtain()
+        for path in self.source.obtain(self._files):
+            is_coco = isinstance(self.source, Archive)
+            yield from read_coco(path) if is_coco else read_parquet(path, "caption")
+
+    def _files(self, folder: Path) -> list[Path]:
         if isinstance(self.source, Archive):
-            yield from read_coco(require(folder, "dataset_coco.json"))
-        else:
-            for path in sorted(folder.glob(self.source.pattern)):
-                yield from read_parquet(path, "caption")
+            return [require(folder, "dataset_coco.json")]
+        if found := sorted(folder.glob(self.source.pattern)):
+            return found
+        raise absent(folder, self.source.pattern)
 
 
 _GOOGLE = "google-research-datasets"
