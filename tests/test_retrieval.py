@@ -59,6 +59,8 @@ def test_unpadded_encoding_equals_padded_and_is_cached(monkeypatch):
         ("cc12m.tsv", "http://x/1.jpg\t{0}\nhttp://x/2.jpg\t{1}\nhttps://x/3.jpg\t{2}\n"),
         ("saved.tsv", '0\t"http://x/1"\t"a ""quoted"" dog"\n1\thttp://x/2\t{1}\n2\t\t"{2}"\n'),
         ("tabs.tsv", "{0}\thttp://x/1\n{1}\thttp://x/2\nun\tcafe\u0301, 猫\thttp://x/3\n"),
+        ("broken.tsv", '"a\n""quoted""\ndog"\thttp://x/1\n{1}\thttp://x/2\n{2}\thttp://x/3\n'),
+        ("broken2.tsv", 'http://x/1\t"a\n""quoted"" dog"\nhttp://x/2\t{1}\nhttp://x/3\t{2}\n'),
         ("headed.TSV", "url\tcaption\r\nhttp://x/1\t{0}\r\nhttp://x/2\t{1}\r\nhttp://x/3\t{2}\r\n"),
     ],
 )

@@ -9,6 +9,7 @@ from statistics import mode
 
 from gcdbench.errors import GcdbenchError, unknown
 
+MOST_LINES = 20  # Of one quoted caption.
 _ADDRESS = re.compile(r"https?://\S+", re.IGNORECASE)
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
@@ -33,12 +34,10 @@ def read_coco(path: Path) -> Iterator[str]:
 def read_conceptual(path: Path) -> Iterator[str]:
     """CC3M has the caption first and CC12M the address. The first rows decide which this is."""
 
-    def is_address(field: str) -> bool:
-        return _ADDRESS.fullmatch(field.strip(' "')) is not None
-
     def rows() -> Iterator[list[str]]:
-        split = (line.rstrip("\n").split("\t") for line in read_lines(path))
-        return dropwhile(lambda fields: not any(map(is_address, fields)), split)  # Any header.
+        lines = _whole_rows(line.rstrip("\n") for line in read_lines(path))
+        split = (line.split("\t") for line in lines)
+        return dropwhile(lambda fields: not any(map(_is_address, fields)), split)  # Any header.
 
     sample = [fields for fields in islice(rows(), 1000) if len(fields) > 1]
     if not sample:
@@ -48,12 +47,44 @@ def read_conceptual(path: Path) -> Iterator[str]:
         )
     width = mode(map(len, sample))
     columns = zip(*(fields for fields in sample if len(fields) == width), strict=True)
-    words = [sum(len(f.split()) for f in column if not is_address(f)) for column in columns]
+    words = [sum(len(f.split()) for f in column if not _is_address(f)) for column in columns]
     at = words.index(max(words))
     for fields in rows():
         caption = " ".join(fields[at : at + 1 + max(len(fields) - width, 0)])  # It may hold tabs.
         # The official files quote nothing, but a spreadsheet that saves them does.
         yield caption[1:-1].replace('""', '"') if _QUOTED.fullmatch(caption) else caption
+
+
+def _whole_rows(lines: Iterator[str]) -> Iterator[str]:
+    """Join the lines of a caption that a spreadsheet has quoted because it has a line break.
+
+    A row has one address, so a stray quote never takes in the next row.
+    """
+    pending: list[str] = []
+    for line in lines:
+        if pending:
+            fields = (joined := " ".join([*pending, line])).split("\t")
+            if sum(map(_is_address, fields)) <= 1 and len(pending) < MOST_LINES:
+                if not _ends_open(joined) and _QUOTED.fullmatch(fields[pending[0].count("\t")]):
+                    pending = []
+                    yield joined
+                else:
+                    pending.append(line)
+                continue
+            yield from pending
+        pending = [line] if _ends_open(line) else []
+        if not pending:
+            yield line
+    yield from pending
+
+
+def _ends_open(line: str) -> bool:
+    last = line.rpartition("\t")[2]
+    return last.startswith('"') and last.count('"') % 2 == 1
+
+
+def _is_address(field: str) -> bool:
+    return _ADDRESS.fullmatch(field.strip(' "')) is not None
 
 
 def read_parquet(path: Path, column: str) -> Iterator[str]:
