@@ -72,13 +72,17 @@ def load_clusters(source: str | Path | Mapping[int, object], split: Split) -> Id
             "and --preset if the run used a subsample."
         )
     texts = [str(predictions[index]) for index in wanted]
-    return np.array(list(map(_number_clusters(set(texts)).get, texts)), np.int64)
+    numbers = _number_clusters(dict(zip(texts, wanted, strict=True)))
+    return np.array([numbers[text] for text in texts], np.int64)
 
 
-def _number_clusters(texts: set[str]) -> dict[str, int]:
-    """Small ids keep their values, and others their order, which settles ties in the matching."""
+def _number_clusters(texts: Mapping[str, int]) -> dict[str, int]:
+    """Small ids keep their values, and others their order, which settles ties in the matching.
+
+    `texts` gives an index of each id, for messages.
+    """
     numbers = {text: number for text in texts if (number := _whole_number(text)) is not None}
-    words = texts - set(numbers)
+    words = set(texts) - set(numbers)
     padded = {text for text in numbers if re.match(r"0\d", text)}
     # Ids such as 007 are text, and then NA may be one too.
     failed = {
@@ -87,7 +91,7 @@ def _number_clusters(texts: set[str]) -> dict[str, int]:
     if numbers and words and words == failed:
         raise GcdbenchError(
             f"The clusters are numbers except for '{min(words)}', which looks like a missing "
-            "value. Give those images a cluster."
+            f"value, as at index {texts[min(words)]}. Give those images a cluster."
         )
     if words or any(str(numbers[text]) in texts for text in padded):  # 007 is not 7.
         ids = {t: str(numbers[t]) if t in numbers and t not in padded else t for t in texts}

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ def at_own_depth(
     """
     if not image.tile or image.format not in ("TIFF", "PNG", "PPM"):
         return None
-    codec, _, _, layout = image.tile[0]
+    codec, layout = image.tile[0].codec_name, cast(Any, image.tile[0].args)
     if codec.startswith("ppm") and layout[-1] != 65535:  # Pillow scales by the stated maximum.
         return None
     if image.mode.startswith("I"):
@@ -72,9 +72,7 @@ def _stated_bits(image: Image.Image) -> int | None:
     return 12 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else None
 
 
-def _colour_samples(
-    image: Image.Image, reopen: Callable[[], ImageFile.ImageFile]
-) -> NDArray[np.uint16]:
+def _colour_samples(image: Image.Image, reopen: Callable[[], ImageFile.ImageFile]) -> NDArray[Any]:
     """Pillow keeps the high byte of a colour sample. In the other byte order, it keeps the low."""
 
     def read(raw_mode: str) -> NDArray[np.uint16]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from gcdbench.console import notice
 from gcdbench.data.bit_depth import at_own_depth, eight_bit
@@ -33,7 +33,7 @@ class FileImages(Images):
         self.paths, self.own_photos = paths, own_photos
 
     def load(self, index: int) -> Image.Image:
-        reopen = partial(Image.open, self.paths[index])
+        reopen = partial(_open, Path(self.paths[index]).read_bytes())
         with reopen() as file:
             image = at_own_depth(file, reopen) or file
             if not self.own_photos:
@@ -91,15 +91,19 @@ def file_stamp(path: str | Path) -> int:
     return content_key(repr((os.path.abspath(path), state)).encode())
 
 
+def _open(content: bytes) -> ImageFile.ImageFile:
+    return Image.open(io.BytesIO(content))
+
+
 def _inspect(path: str) -> int:
     try:
         content = Path(path).read_bytes()
-        with Image.open(io.BytesIO(content)) as image:
+        with _open(content) as image:
             if image.width * image.height > (Image.MAX_IMAGE_PIXELS or np.inf):
                 raise Image.DecompressionBombError(f"It has {image.width * image.height:,} pixels.")
             if max(image.size) > MOST_ELONGATED * min(image.size):
                 return UNREADABLE
-            if at_own_depth(image, lambda: Image.open(io.BytesIO(content))):
+            if at_own_depth(image, partial(_open, content)):
                 # Tokens and results from a decoding at the full range have the plain key.
                 return content_key(content + b"at its own depth")
             image.draft("RGB", (1, 1))

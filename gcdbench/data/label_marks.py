@@ -48,7 +48,7 @@ def settle_labels(places: Mapping[str, str]) -> dict[str, str | None]:
         if number in _IGNORED_NUMBERS:
             # Beside -2, or as the only partner of +1, it may as well be a class.
             if any(other < 0 for other in others) or (
-                (number, others) == (-1, {1}) and len(set(classes.values()) - {None}) == 2
+                number == -1 and others == {Decimal(1)} and len(set(classes.values()) - {None}) == 2
             ):
                 raise _class_or_mark(labels[0], places[labels[0]])
             classes |= dict.fromkeys(labels)
