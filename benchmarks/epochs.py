@@ -11,14 +11,14 @@ import numpy as np
 import torch
 
 import gcdbench
+from gcdbench.authoring.registry import Registry
 from gcdbench.backbones.catalogue import BACKBONES
-from gcdbench.compute import choose_compute
 from gcdbench.data.corpora import open_corpus
-from gcdbench.presets import PRESETS
-from gcdbench.registry import Registry
+from gcdbench.data.presets import PRESETS
 from gcdbench.running.job import Job
 from gcdbench.running.problem import Problem
 from gcdbench.running.solve import solve_together
+from gcdbench.runtime.compute import choose_compute
 from gcdbench.runtime.process import borrowed_process
 from gcdbench.training.checkpoint import Checkpoint
 from plain import PlainRun

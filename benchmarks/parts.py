@@ -16,11 +16,11 @@ from sklearn.metrics import adjusted_rand_score
 from blobs import blobs
 from gcdbench.backbones.catalogue import BACKBONES
 from gcdbench.backbones.text import TextEncoder
-from gcdbench.compute import choose_compute
 from gcdbench.data.corpora import open_corpus
 from gcdbench.parts.captions import shards
 from gcdbench.plugin import semi_supervised_kmeans, ward
-from gcdbench.results import read_results, save_result
+from gcdbench.results.store import read_results, save_result
+from gcdbench.runtime.compute import choose_compute
 from gcdbench.runtime.process import borrowed_process
 from timing import GCDBENCH, empty_cache, measured, print_ratio, timed
 

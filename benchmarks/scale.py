@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 
 from blobs import blobs
-from gcdbench.compute import keep_freed_memory
 from gcdbench.data.corpora import Corpus
 from gcdbench.parts.captions import retrieve
 from gcdbench.plugin import unit, ward
+from gcdbench.runtime.compute import keep_freed_memory
 from timing import GCDBENCH, empty_cache, measured
 
 CHILD = [sys.executable, __file__, "--child"]

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gcdbench.console import notice
 from gcdbench.errors import GcdbenchError
-from gcdbench.results import read_results
-from gcdbench.runtime import released  # noqa: F401  It notes the source files as they are now.
+from gcdbench.provenance import released  # noqa: F401  It notes the source files as they are now.
+from gcdbench.results.schema import Metrics, Result
+from gcdbench.results.store import read_results
+from gcdbench.runtime.console import notice
 from gcdbench.runtime.process import borrowed_process
-from gcdbench.schema import Metrics, Result
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from gcdbench.data.splits import Split
     from gcdbench.discovery.table import Placed
-    from gcdbench.splits import Split
 
 
 class Results(list[Result]):
@@ -121,8 +121,8 @@ def split(
 ) -> "Split":
     """The split: `labelled` and `unlabelled` hold its data set indices."""
     from gcdbench.data.catalogue import load_dataset
-    from gcdbench.presets import find_preset
-    from gcdbench.splits import make_split, subsample
+    from gcdbench.data.presets import find_preset
+    from gcdbench.data.splits import make_split, subsample
 
     loaded = load_dataset(dataset, None if data is None else Path(data))
     whole = make_split(loaded, protocol, known_classes, labelled_fraction, split_seed)
@@ -142,9 +142,9 @@ def score(
 
     With a `name`, the score joins `results`, marked as external.
     """
-    from gcdbench.external import add_external
-    from gcdbench.metrics import evaluate
-    from gcdbench.predictions import load_clusters
+    from gcdbench.results.external import add_external
+    from gcdbench.results.metrics import evaluate
+    from gcdbench.results.predictions import load_clusters
 
     clusters = load_clusters(predictions, split)
     metrics = evaluate(clusters, split)

@@ -1,10 +1,6 @@
 """The public plugin API: everything that a method file imports from gcdbench."""
 
-from gcdbench.backbones.encoder import Encoder, Tuning
-from gcdbench.backbones.views import CENTRE, CROP_AND_FLIP, Augment, Views
-from gcdbench.errors import GcdbenchError
-from gcdbench.matmul import inner
-from gcdbench.method import (
+from gcdbench.authoring.method import (
     Assignment,
     Method,
     Settings,
@@ -13,6 +9,11 @@ from gcdbench.method import (
     TrainedMethod,
     TrainingSettings,
 )
+from gcdbench.authoring.stage import Batch, Epoch, Stage
+from gcdbench.authoring.task import Task
+from gcdbench.backbones.encoder import Encoder, Tuning
+from gcdbench.backbones.views import CENTRE, CROP_AND_FLIP, Augment, Views
+from gcdbench.errors import GcdbenchError
 from gcdbench.parts import losses, samplers
 from gcdbench.parts.class_count import labelled_accuracy
 from gcdbench.parts.graph import NeighbourGraph
@@ -21,10 +22,9 @@ from gcdbench.parts.index import Index, nearest_others
 from gcdbench.parts.kmeans import Clustering, kmeans, semi_supervised_kmeans
 from gcdbench.parts.optimisers import adamw, cosine, sgd
 from gcdbench.parts.ridge import LeaveOneOutRidge
-from gcdbench.parts.stage import Batch, Epoch, Stage
 from gcdbench.parts.ward import Tree, ward
 from gcdbench.parts.whitening import principal_whitening, within_class_whitening
-from gcdbench.task import Task
+from gcdbench.runtime.matmul import inner
 
 __all__ = [
     "CENTRE",

@@ -4,16 +4,16 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gcdbench.authoring.contract import CORPUS, PRESET, tiny_dataset
+from gcdbench.authoring.registry import Registry
 from gcdbench.backbones.catalogue import BACKBONES, TINY
-from gcdbench.compute import choose_compute
 from gcdbench.data.dataset import Dataset
+from gcdbench.data.splits import make_split
 from gcdbench.plugin import Batch, Epoch, unit
-from gcdbench.registry import Registry
+from gcdbench.running.contract import CORPUS, PRESET, tiny_dataset
 from gcdbench.running.job import Job
 from gcdbench.running.problem import Problem
 from gcdbench.running.solve import solve_together
-from gcdbench.splits import make_split
+from gcdbench.runtime.compute import choose_compute
 from gcdbench.training.checkpoint import Checkpoint
 from gcdbench.training.trainer import Trainer
 

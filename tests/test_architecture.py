@@ -7,25 +7,10 @@ import pytest
 
 from helpers import ROOT
 
-# A module may import only those before it.
+# A part may import only those before it.
 FLOW = [
-    *(
-        "errors",
-        "console",
-        "files",
-        "ownership",
-        "clock",
-        "cache",
-        "row_cache",
-        "runtime",
-        "compute",
-        "matmul",
-    ),
-    *("schema", "matching", "pages"),
-    *("data", "presets", "splits"),
-    *("backbones", "parts", "task", "method", "plugin", "registry", "training"),
-    *("predictions", "metrics", "samples", "results", "external"),
-    *("running", "authoring", "discovery", "report"),
+    *("errors", "runtime", "storage", "provenance", "data", "results", "backbones", "parts"),
+    *("authoring", "plugin", "training", "running", "report", "discovery"),
     *("api", "__init__", "cli", "__main__"),
 ]
 

@@ -14,8 +14,8 @@ from gcdbench.backbones.fold import can_fold
 from gcdbench.backbones.network import Network, geometry
 from gcdbench.backbones.trunk import Trunk
 from gcdbench.backbones.views import ImageSet, ViewLoader
-from gcdbench.compute import choose_compute
 from gcdbench.plugin import CROP_AND_FLIP, Augment, Encoder, GcdbenchError, Tuning, Views
+from gcdbench.runtime.compute import choose_compute
 from gcdbench_methods.fsgcd import Adapter
 from helpers import CPU, assert_same_loss_and_gradients, tiny_problem
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from gcdbench.data.image_files import FileImages, file_stamp
-from gcdbench.files import content_key
-from gcdbench.row_cache import RowCache
+from gcdbench.storage.files import content_key
+from gcdbench.storage.row_cache import RowCache
 
 SHARES = np.random.default_rng(0).random((6, 9, 4))
 

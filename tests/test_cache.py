@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gcdbench import cache
-from gcdbench.clock import Clock, charge
-from gcdbench.files import fingerprint
-from gcdbench.row_cache import RowCache
+from gcdbench.runtime.clock import Clock, charge
+from gcdbench.storage import cache
+from gcdbench.storage.files import fingerprint
+from gcdbench.storage.row_cache import RowCache
 
 
 def fetch(keys, name="rows", kind="features", fail_at=None):

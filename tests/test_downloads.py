@@ -12,12 +12,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from gcdbench import GcdbenchError, cache
+from gcdbench import GcdbenchError
 from gcdbench.backbones import weights
 from gcdbench.data import corpora, transfer
 from gcdbench.data.catalogue import BENCHMARKS, load_dataset
 from gcdbench.data.download import Archive
 from gcdbench.data.unpacking import unpack
+from gcdbench.storage import cache
 from helpers import write_image
 from test_named_data import write_cub
 

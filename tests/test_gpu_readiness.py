@@ -6,9 +6,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gcdbench.backbones.catalogue import BACKBONES, TINY
-from gcdbench.clock import Clock
-from gcdbench.compute import choose_compute
 from gcdbench.running.solve import solve
+from gcdbench.runtime.clock import Clock
+from gcdbench.runtime.compute import choose_compute
 from gcdbench.training.checkpoint import Checkpoint
 from helpers import tiny_job, tiny_problem
 

@@ -11,10 +11,10 @@ import pytest
 from pydantic import Field
 
 import gcdbench
-from gcdbench import schema
-from gcdbench.registry import Registry, code_of
-from gcdbench.runtime import released
-from gcdbench.runtime.source_files import digest
+from gcdbench.authoring.registry import Registry, code_of
+from gcdbench.provenance import released
+from gcdbench.provenance.source_files import digest
+from gcdbench.results import schema
 from helpers import ROOT
 
 STORED = ROOT / "tests" / "stored_results"
@@ -41,7 +41,7 @@ def test_a_later_field_changes_an_id_only_when_it_is_used():
 
 
 def test_the_list_of_released_files_is_current():
-    """If predictions are as before, run `python -m gcdbench.runtime`. See CONTRIBUTING.md."""
+    """If predictions are as before, run `python -m gcdbench.provenance`. See CONTRIBUTING.md."""
     assert released.unlisted_changes() == []
 
 

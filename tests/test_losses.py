@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import equations
-from gcdbench import matmul
 from gcdbench.plugin import WideHead, cosine, inner, losses, unit
+from gcdbench.runtime import matmul
 from helpers import assert_same_loss_and_gradients
 
 

@@ -13,12 +13,12 @@ import torch
 
 import gcdbench
 from gcdbench import GcdbenchError
-from gcdbench.compute import choose_compute
 from gcdbench.running import slurm
 from gcdbench.running.launch import Parcel
 from gcdbench.running.plan import make_plan
 from gcdbench.running.request import Request
 from gcdbench.runtime.compiling import compiled_if_possible
+from gcdbench.runtime.compute import choose_compute
 from gcdbench.runtime.process import allowed_cores
 from helpers import ON_PHOTOS
 

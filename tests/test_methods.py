@@ -13,8 +13,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import equations
 from equations import mean, other
-from gcdbench.matching import matched_accuracy
 from gcdbench.plugin import Batch, unit
+from gcdbench.results.matching import matched_accuracy
 from helpers import assert_same_loss_and_gradients, first_batch, solved, tiny_job, tiny_problem
 
 

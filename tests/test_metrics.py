@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 
-from gcdbench import matching
-from gcdbench.matching import name_known_clusters
-from gcdbench.metrics import evaluate
-from gcdbench.splits import Split
+from gcdbench.data.splits import Split
+from gcdbench.results import matching
+from gcdbench.results.matching import name_known_clusters
+from gcdbench.results.metrics import evaluate
 from helpers import labels_only
 
 

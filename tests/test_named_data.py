@@ -16,7 +16,7 @@ from scipy.io import savemat
 from gcdbench import GcdbenchError
 from gcdbench.data import cifar
 from gcdbench.data.catalogue import load_dataset
-from gcdbench.splits import make_split
+from gcdbench.data.splits import make_split
 from gcdbench_splits import class_lists
 from helpers import write_image
 

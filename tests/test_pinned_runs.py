@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gcdbench.authoring.contract import PRESET
-from gcdbench.matching import matched_accuracy
-from gcdbench.registry import Registry
+from gcdbench.authoring.registry import Registry
+from gcdbench.results.matching import matched_accuracy
+from gcdbench.running.contract import PRESET
 from helpers import solved, tiny_job, tiny_problem
 
 FILE = Path(__file__).with_name("pinned_runs.json")

@@ -4,9 +4,9 @@ import textwrap
 
 import pytest
 
-from gcdbench import registry
-from gcdbench.authoring.contract import check_method
-from gcdbench.registry import Registry
+from gcdbench.authoring import registry
+from gcdbench.authoring.registry import Registry
+from gcdbench.running.contract import check_method
 from helpers import ON_PHOTOS, ROOT
 
 HEADER = "import gc, os\nimport torch\nfrom gcdbench.plugin import *\n"

@@ -13,8 +13,8 @@ from rich.cells import cell_len
 from scipy.stats import ttest_rel
 
 import gcdbench
-from gcdbench.results import save_result
-from gcdbench.schema import Result
+from gcdbench.results.schema import Result
+from gcdbench.results.store import save_result
 
 STORED = Path(__file__).with_name("stored_results")
 GOLDEN = Path(__file__).with_name("golden")

@@ -64,7 +64,7 @@ def finish(*processes):
 
 def outcome(folder):
     results = folder / "results"
-    assert gcdbench.results.misplaced_results(results) == []
+    assert gcdbench.results.store.misplaced_results(results) == []
     return [
         (r.run, r.metrics, r.curve, (r.run.local_files(results) / "predictions.csv").read_text())
         for r in gcdbench.load_results(results)

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 import gcdbench
+from gcdbench.authoring.registry import Registry
 from gcdbench.backbones.catalogue import TINY
 from gcdbench.backbones.views import ViewLoader
-from gcdbench.registry import Registry
 from gcdbench.running import estimate, execute, memory
 from gcdbench.running.plan import make_plan
 from gcdbench.running.request import Request

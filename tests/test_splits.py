@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from gcdbench import GcdbenchError
-from gcdbench.presets import PRESETS
-from gcdbench.splits import make_split, subsample
+from gcdbench.data.presets import PRESETS
+from gcdbench.data.splits import make_split, subsample
 from gcdbench_splits import class_lists, protocols
 from helpers import labels_only
 

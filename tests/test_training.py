@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from gcdbench.authoring.contract import PRESET
 from gcdbench.backbones.network import Network
-from gcdbench.metrics import accuracy
+from gcdbench.data.presets import PRESETS
 from gcdbench.plugin import Epoch, GcdbenchError, samplers
-from gcdbench.presets import PRESETS
+from gcdbench.results.metrics import accuracy
+from gcdbench.running.contract import PRESET
 from gcdbench_methods.simgcd import SimGcd
 from helpers import solved, tiny_job, tiny_problem
 

@@ -1,1 +1,1 @@
-"""For people who write methods: a file to start from, and the contract to check it against."""
+"""What a method is written against, and how one is found."""

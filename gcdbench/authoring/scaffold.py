@@ -4,9 +4,8 @@ import re
 from pathlib import Path
 from string import Template
 
+from gcdbench.authoring.registry import EVERY_METHOD, Registry, module_stem
 from gcdbench.errors import GcdbenchError
-from gcdbench.registry import Registry, module_stem
-from gcdbench.running.request import EVERY_METHOD
 
 
 def write_method(name: str, folder: Path) -> Path:

@@ -11,8 +11,8 @@ from torch.utils.checkpoint import checkpoint
 from gcdbench.backbones.network import Geometry
 from gcdbench.backbones.trunk import PIECE_ROWS, Trunk
 from gcdbench.backbones.views import Views
-from gcdbench.console import progress
 from gcdbench.errors import GcdbenchError
+from gcdbench.runtime.console import progress
 
 # On a CPU, a call's activations beyond this are recomputed in the backward pass. A step that makes
 # two calls, as FSGCD's does, then stays under 8 GB, even once the heap has fragmented.

@@ -14,7 +14,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gcdbench.matmul import inner
+from gcdbench.runtime.matmul import inner
 
 
 def can_fold(model: Any) -> bool:

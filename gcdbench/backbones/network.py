@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from gcdbench.backbones.catalogue import Backbone
 from gcdbench.backbones.fold import attend_from_cls, can_fold, standardise
 from gcdbench.backbones.weights import weights_path
-from gcdbench.compute import Compute
 from gcdbench.errors import GcdbenchError
-from gcdbench.matmul import speed_up
+from gcdbench.runtime.compute import Compute
+from gcdbench.runtime.matmul import speed_up
 
 _TINY_SHAPE = {"depth": 3, "embed_dim": 32, "num_heads": 2, "patch_size": 4}
 

@@ -14,11 +14,11 @@ from torch.nn import functional as F
 from gcdbench.backbones.catalogue import Backbone
 from gcdbench.backbones.network import geometry
 from gcdbench.backbones.weights import weights_digest, weights_path
-from gcdbench.compute import Compute
-from gcdbench.files import content_key, fingerprint
-from gcdbench.matmul import inner, speed_up
-from gcdbench.row_cache import RowCache
-from gcdbench.runtime.released import edits_fingerprint
+from gcdbench.provenance.released import edits_fingerprint
+from gcdbench.runtime.compute import Compute
+from gcdbench.runtime.matmul import inner, speed_up
+from gcdbench.storage.files import content_key, fingerprint
+from gcdbench.storage.row_cache import RowCache
 
 CPU_TOKENS_AT_ONCE = 2048
 GPU_TOKENS_AT_ONCE = 32768

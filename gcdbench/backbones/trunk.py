@@ -14,12 +14,12 @@ from gcdbench.backbones.catalogue import Backbone
 from gcdbench.backbones.network import Network, geometry
 from gcdbench.backbones.views import Augment, ImageSet, ViewLoader, Views
 from gcdbench.backbones.weights import weights_digest
-from gcdbench.clock import charge
-from gcdbench.compute import Compute
-from gcdbench.row_cache import Keys, Positions, RowCache
+from gcdbench.provenance.plugin_code import OwnCode
+from gcdbench.provenance.released import edits_fingerprint
+from gcdbench.runtime.clock import charge
 from gcdbench.runtime.compiling import compiled_if_possible
-from gcdbench.runtime.plugin_code import OwnCode
-from gcdbench.runtime.released import edits_fingerprint
+from gcdbench.runtime.compute import Compute
+from gcdbench.storage.row_cache import Keys, Positions, RowCache
 
 CACHE_VERSION = 1  # Raise it with any change to the pixels or tokens that a view gives.
 PIECE_ROWS = 256

@@ -16,10 +16,10 @@ from PIL import Image
 from torch import Tensor
 
 from gcdbench.backbones.network import Geometry
-from gcdbench.compute import Compute
-from gcdbench.files import fingerprint
-from gcdbench.runtime.plugin_code import OwnCode
+from gcdbench.provenance.plugin_code import OwnCode
+from gcdbench.runtime.compute import Compute
 from gcdbench.runtime.process import allowed_cores
+from gcdbench.storage.files import fingerprint
 
 CROP_SHARE = 0.875  # 224 of 256
 MAX_PREFETCHED = 4

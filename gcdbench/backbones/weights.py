@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from gcdbench.backbones.catalogue import Backbone
 from gcdbench.data.image_files import file_stamp
 from gcdbench.errors import GcdbenchError
-from gcdbench.row_cache import RowCache
+from gcdbench.storage.row_cache import RowCache
 
 
 def hub_file(backbone: Backbone) -> tuple[str, str]:

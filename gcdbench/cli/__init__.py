@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from gcdbench.cli import authoring, discovery, housekeeping, reporting, running, scoring
-from gcdbench.console import notice
 from gcdbench.errors import describe
+from gcdbench.runtime.console import notice
 
 app = typer.Typer(
     epilog="To begin: gcdbench run --dataset digits --methods ss-kmeans,simgcd",

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+from gcdbench.authoring.registry import Registry
 from gcdbench.cli.options import emit, option
-from gcdbench.console import notice, printable
 from gcdbench.errors import GcdbenchError, listing
-from gcdbench.registry import Registry
-from gcdbench.results import misplaced_results
+from gcdbench.results.store import misplaced_results
+from gcdbench.runtime.console import notice, printable
 
 
 def new(
@@ -53,7 +53,7 @@ def check(
 
 def _check_one(wanted: str) -> bool:
     plugins = Registry().find(wanted)  # A misspelt name is refused before torch loads.
-    from gcdbench.authoring.contract import check_method
+    from gcdbench.running.contract import check_method
 
     passed = True
     for plugin in plugins:

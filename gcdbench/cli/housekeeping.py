@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from gcdbench import cache as store
+from gcdbench.authoring.registry import Registry
 from gcdbench.cli.options import emit, one_of, option
-from gcdbench.console import notice, printable
 from gcdbench.errors import GcdbenchError
-from gcdbench.registry import Registry
+from gcdbench.runtime.console import notice, printable
+from gcdbench.storage import cache as store
 
 
 def list_names(

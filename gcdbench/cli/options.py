@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from gcdbench.errors import GcdbenchError, unknown
-from gcdbench.files import write_output
+from gcdbench.storage.files import write_output
 
 
 def option(help: str, *names: str, metavar: str | None = None) -> Any:

@@ -7,8 +7,8 @@ import typer
 
 from gcdbench import api, report
 from gcdbench.cli.options import Output, ResultsPath, emit, option
-from gcdbench.console import notice
 from gcdbench.errors import GcdbenchError
+from gcdbench.runtime.console import notice
 
 Datasets = Annotated[list[str] | None, option("Only these data sets.", metavar="A,B")]
 Protocols = Annotated[list[str] | None, option("Only these protocols.", metavar="A,B")]

@@ -20,8 +20,8 @@ from gcdbench.cli.options import (
     key_values,
     option,
 )
-from gcdbench.console import notice
 from gcdbench.errors import GcdbenchError
+from gcdbench.runtime.console import notice
 
 
 def run(

@@ -20,8 +20,8 @@ from gcdbench.cli.options import (
     one_of,
     option,
 )
-from gcdbench.console import notice
 from gcdbench.data.spreadsheets import to_csv
+from gcdbench.runtime.console import notice
 
 
 def split(

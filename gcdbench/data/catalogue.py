@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from gcdbench.console import notice
 from gcdbench.data import cifar, layouts
 from gcdbench.data.class_folders import load_own_folder
 from gcdbench.data.dataset import ArrayImages, Contents, Dataset
@@ -16,7 +15,8 @@ from gcdbench.data.download import Archive
 from gcdbench.data.features import load_features
 from gcdbench.data.image_files import FileImages
 from gcdbench.errors import GcdbenchError, unknown
-from gcdbench.files import fingerprint
+from gcdbench.runtime.console import notice
+from gcdbench.storage.files import fingerprint
 from gcdbench_splits import fingerprints
 
 DIGITS = "digits"

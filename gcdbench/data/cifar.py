@@ -14,8 +14,8 @@ from PIL import Image
 from gcdbench.data.dataset import ArrayImages, Contents, Images, SomeImages
 from gcdbench.data.folders import absent, first_fit, locate, matches
 from gcdbench.errors import GcdbenchError
-from gcdbench.files import content_key
-from gcdbench.row_cache import Positions, RowCache
+from gcdbench.storage.files import content_key
+from gcdbench.storage.row_cache import Positions, RowCache
 from gcdbench_splits import cifar100_development_part
 
 # The official files are pickles, which can run code. Only these exact bytes are ever unpickled.

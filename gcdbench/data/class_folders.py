@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gcdbench.console import notice
 from gcdbench.data.dataset import Dataset
 from gcdbench.data.folders import image_paths, is_image_name, subfolders
 from gcdbench.data.image_files import readable_photos
 from gcdbench.data.names import as_text
 from gcdbench.errors import GcdbenchError, listing
+from gcdbench.runtime.console import notice
 
 # The images directly in each folder, by that folder's path from the root.
 Place = tuple[str, ...]

@@ -16,7 +16,7 @@ from gcdbench.data.download import Archive, HubFiles, stored
 from gcdbench.data.folders import absent, require
 from gcdbench.data.names import as_text
 from gcdbench.errors import GcdbenchError, unknown
-from gcdbench.files import content_key, fingerprint
+from gcdbench.storage.files import content_key, fingerprint
 
 MOST_CHARACTERS = 2500  # More than CLIP's 77 tokens can span.
 COCO = Archive(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gcdbench.files import content_key, fingerprint
+from gcdbench.storage.files import content_key, fingerprint
 
 
 class Images(ABC):

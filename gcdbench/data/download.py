@@ -12,13 +12,13 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from gcdbench import cache
-from gcdbench.console import notice
 from gcdbench.data.image_files import file_stamp
 from gcdbench.data.transfer import MEGABYTE, transfer
 from gcdbench.data.unpacking import unpack
 from gcdbench.errors import GcdbenchError
-from gcdbench.files import PARTIAL_SUFFIX
+from gcdbench.runtime.console import notice
+from gcdbench.storage import cache
+from gcdbench.storage.files import PARTIAL_SUFFIX
 
 T = TypeVar("T")
 # Reads a folder, and raises GcdbenchError if it does not hold what is wanted.

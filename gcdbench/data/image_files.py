@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps
 
-from gcdbench.console import notice
 from gcdbench.data.bit_depth import at_own_depth, eight_bit
 from gcdbench.data.dataset import Images
 from gcdbench.errors import GcdbenchError, listing
-from gcdbench.files import content_key
-from gcdbench.row_cache import Positions, RowCache
+from gcdbench.runtime.console import notice
+from gcdbench.storage.files import content_key
+from gcdbench.storage.row_cache import Positions, RowCache
 
 UNREADABLE = 0  # The content key of a file that does not decode.
 KEY_RULE = 2  # Raised when some file gets another key, so that no stored key of it is used.

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gcdbench.console import notice, progress
-from gcdbench.files import fingerprint
+from gcdbench.runtime.console import notice, progress
+from gcdbench.storage.files import fingerprint
 
 MEGABYTE = 10**6
 BLOCK_BYTES = 2**15

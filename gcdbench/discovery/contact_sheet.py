@@ -9,8 +9,8 @@ from PIL import Image, ImageOps
 
 from gcdbench.discovery.model import About, Placement
 from gcdbench.discovery.photos import Photos
-from gcdbench.pages import fill, picture_address
-from gcdbench.row_cache import Positions, RowCache
+from gcdbench.report.templating import fill, picture_address
+from gcdbench.storage.row_cache import Positions, RowCache
 
 TYPICAL, DOUBTFUL, SIDE = 6, 3, 128
 SURE = 0.9  # A photo at least this confident is never shown as doubtful.

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from unicodedata import normalize
 
-from gcdbench.console import notice
 from gcdbench.data.class_folders import find_classes
 from gcdbench.data.folders import PHOTO_SUFFIXES
 from gcdbench.data.image_files import FileImages, readable_photos
@@ -14,6 +13,7 @@ from gcdbench.data.spreadsheets import read_columns
 from gcdbench.discovery.name_index import NameIndex
 from gcdbench.discovery.photos import Photos
 from gcdbench.errors import GcdbenchError, listing
+from gcdbench.runtime.console import notice
 
 FILE_HEADINGS = ("file", "filename", "file name", "file_name", "path", "image", "photo")
 LABEL_HEADINGS = ("label", "class", "category", "species")

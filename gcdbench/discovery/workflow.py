@@ -8,12 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gcdbench.authoring.registry import Registry
+from gcdbench.authoring.task import Inputs, Task
 from gcdbench.backbones.catalogue import find_backbone, stored_backbone
 from gcdbench.backbones.network import geometry
 from gcdbench.backbones.views import ImageSet
 from gcdbench.backbones.weights import weights_digest
-from gcdbench.compute import choose_compute
-from gcdbench.console import notice
 from gcdbench.data.image_files import FileImages
 from gcdbench.discovery import model as saved
 from gcdbench.discovery.contact_sheet import contact_sheet
@@ -23,10 +23,10 @@ from gcdbench.discovery.photos import Photos
 from gcdbench.discovery.table import FILE_NAME as TABLE
 from gcdbench.discovery.table import Placed, as_csv
 from gcdbench.errors import GcdbenchError
-from gcdbench.files import atomic_write, check_writable
-from gcdbench.registry import Registry
 from gcdbench.running.solve import assign
-from gcdbench.task import Inputs, Task
+from gcdbench.runtime.compute import choose_compute
+from gcdbench.runtime.console import notice
+from gcdbench.storage.files import atomic_write, check_writable
 
 METHOD, PAGE = "graph-gcd", "groups.html"
 

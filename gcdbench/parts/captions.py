@@ -7,10 +7,10 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from gcdbench.console import progress
 from gcdbench.data.corpora import Corpus
 from gcdbench.errors import GcdbenchError
 from gcdbench.parts.index import Index
+from gcdbench.runtime.console import progress
 
 SHARD_CAPTIONS = 8192
 

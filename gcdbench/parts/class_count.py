@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from gcdbench.matching import matched_accuracy
 from gcdbench.parts.kmeans import kmeans
+from gcdbench.results.matching import matched_accuracy
 
 
 def labelled_accuracy(clusters: Tensor | NDArray[np.int64], labels: Tensor) -> float:

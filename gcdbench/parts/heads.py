@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gcdbench.matmul import inner
+from gcdbench.runtime.matmul import inner
 
 BOTTLENECK = 256
 _ROWS_IN_CACHE = 2048

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gcdbench.console import progress
 from gcdbench.errors import GcdbenchError
-from gcdbench.matmul import inner
+from gcdbench.runtime.console import progress
+from gcdbench.runtime.matmul import inner
 
 TOLERANCE = 1e-4
 _ROWS_AT_ONCE = 16384

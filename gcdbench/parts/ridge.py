@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from gcdbench.matmul import inner
+from gcdbench.runtime.matmul import inner
 
 
 class LeaveOneOutRidge:

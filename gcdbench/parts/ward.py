@@ -14,9 +14,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from gcdbench.console import progress
-from gcdbench.matmul import inner
 from gcdbench.parts.kmeans import check_finite
+from gcdbench.runtime.console import progress
+from gcdbench.runtime.matmul import inner
 
 CANDIDATES = 3
 FP32_ERROR = 4e-6  # Of a squared distance by matrix product, relative to the squared norms.

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from gcdbench.matmul import inner
+from gcdbench.runtime.matmul import inner
 
 
 def principal_whitening(centred: Tensor, dimensions: int = 256, power: float = 0.2) -> Tensor:

@@ -10,7 +10,7 @@ from gcdbench.report.markdown import to_markdown
 from gcdbench.report.records import entries_as_csv, entries_as_json
 from gcdbench.report.selection import select_entries
 from gcdbench.report.terminal import to_terminal
-from gcdbench.schema import Result
+from gcdbench.results.schema import Result
 
 __all__ = ["FORMATS", "Options", "render", "select_entries", "write"]
 
@@ -27,7 +27,7 @@ def write(entries: Sequence[Entry], format: str, options: Options) -> str:
     if format in ("csv", "json"):
         return entries_as_csv(entries) if format == "csv" else entries_as_json(entries)
     if format == "html":
-        from gcdbench.report.page import to_html
+        from gcdbench.report.html import to_html
 
         return to_html(entries, options)
     if format == "rich":

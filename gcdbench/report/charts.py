@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
-from gcdbench.console import duration
-from gcdbench.schema import EpochRecord
+from gcdbench.results.schema import EpochRecord
+from gcdbench.runtime.console import duration
 
 INK, FAINT, OLD, NEW = "#3b4252", "#e5e8ee", "#2b6cb0", "#dd6b20"
 PALETTE = ("#2b6cb0", "#dd6b20", "#2f855a", "#805ad5", "#c53030", "#0987a0")

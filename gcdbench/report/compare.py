@@ -8,13 +8,13 @@ from statistics import fmean, stdev
 
 from scipy.stats import t as student
 
-from gcdbench.console import printable
 from gcdbench.errors import GcdbenchError, listing, unknown
 from gcdbench.report import names
 from gcdbench.report.entries import METRICS, Entry, Options
 from gcdbench.report.records import run_facts
 from gcdbench.report.selection import select_entries
-from gcdbench.schema import Result
+from gcdbench.results.schema import Result
+from gcdbench.runtime.console import printable
 
 CONFIDENCE = 0.95
 
@@ -58,13 +58,13 @@ def compare(results: Sequence[Result], first: str, second: str, options: Options
     pairs = [
         (a, b)
         for a, b in (combinations(firsts, 2) if first == second else product(firsts, seconds))
-        if (a.setting, a.data) == (b.setting, b.data) and _shared_seeds(a, b)
+        if (a.board, a.data) == (b.board, b.data) and _shared_seeds(a, b)
     ]
-    like_for_like = {(a.setting, a.data) for a, b in pairs if a.backbone == b.backbone}
+    like_for_like = {(a.board, a.data) for a, b in pairs if a.backbone == b.backbone}
     pairs = [
         (a, b)
         for a, b in pairs
-        if a.backbone == b.backbone or (a.setting, a.data) not in like_for_like
+        if a.backbone == b.backbone or (a.board, a.data) not in like_for_like
     ]
     if not pairs:
         raise GcdbenchError(
@@ -93,7 +93,7 @@ def _shared_seeds(a: Entry, b: Entry) -> list[tuple[int, int]]:
 def _lines(a: Entry, b: Entry, label: Mapping[Entry, str], metric: str) -> list[str]:
     shared = _shared_seeds(a, b)
     lines = [
-        f"{label[a]} minus {label[b]} on {a.data.name}, {a.setting.title}; "
+        f"{label[a]} minus {label[b]} on {a.data.name}, {a.board.title}; "
         f"shared seeds: {len(shared)}"
     ]
     facts_a, facts_b = ({"backbone": e.backbone} | run_facts(e.results[0]) for e in (a, b))

@@ -8,7 +8,7 @@ from math import fsum, sqrt
 from pathlib import Path
 
 from gcdbench.errors import GcdbenchError, unknown
-from gcdbench.schema import ENGINE, Accuracy, Result, Run
+from gcdbench.results.schema import ENGINE, Accuracy, Result, Run
 
 ACCURACIES = ("all", "old", "new")
 METRICS = {
@@ -47,7 +47,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Setting:
+class Board:
     """What all the entries of one table have in common."""
 
     protocol: str
@@ -72,7 +72,7 @@ class Data:
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    setting: Setting
+    board: Board
     data: Data
     method: str
     backbone: str
@@ -129,7 +129,7 @@ def measured_entries(results: Sequence[Result], options: Options) -> Iterator[En
             continue
         changes = ", ".join(f"{key}={value}" for key, value in run.data.changed.items())
         entry = Entry(
-            Setting(run.data.protocol, run.preset, str(run.k), changes),
+            Board(run.data.protocol, run.preset, str(run.k), changes),
             Data(run.data.dataset, run.data.dataset_fingerprint + run.data.split_fingerprint),
             run.method,
             run.backbone.name,

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from gcdbench.console import duration, printable
 from gcdbench.report import names
 from gcdbench.report.entries import METRICS, Data, Entry, Options
 from gcdbench.report.records import entry_record
-from gcdbench.schema import UNKNOWN_BACKBONE
+from gcdbench.results.schema import UNKNOWN_BACKBONE
+from gcdbench.runtime.console import duration, printable
 
 MISSING = "\N{EN DASH}"
 PLUS_MINUS = "\N{PLUS-MINUS SIGN}"
@@ -61,7 +61,7 @@ class Grid:
 
 def make_grids(entries: Sequence[Entry], options: Options, datasets_across: int = 4) -> list[Grid]:
     grids = []
-    for _, group in groupby(entries, lambda entry: entry.setting):
+    for _, group in groupby(entries, lambda entry: entry.board):
         alike = list(group)
         titles = _data_titles(alike)
         for start in range(0, len(titles), datasets_across):
@@ -95,7 +95,7 @@ def _grid(entries: list[Entry], titles: dict[Data, str], options: Options) -> Gr
         "Seeds": ("seeds", str),
         "Time": ("seconds", duration),
     }
-    if entries[0].setting.k != "estimate":
+    if entries[0].board.k != "estimate":
         del facts["K"]
     for heading in ("Px", "Steps"):
         if not any(record[facts[heading][0]] for record in records.values()):
@@ -124,7 +124,7 @@ def _grid(entries: list[Entry], titles: dict[Data, str], options: Options) -> Gr
     metric = "" if options.metric == "standard" else f", {options.metric} metric"
     labelled = [(label, e) for row, label in zip(rows, labels, strict=True) for e in row.values()]
     return Grid(
-        printable(entries[0].setting.title + metric),
+        printable(entries[0].board.title + metric),
         columns,
         lines,
         _footnotes(entries, titles, options),
@@ -160,15 +160,15 @@ def _rows(entries: list[Entry], records: dict[Entry, dict[str, Any]], score: str
 
 def _ranks(entries: list[Entry], scores: Sequence[str]) -> dict[tuple[Entry, str], int]:
     """Oracle and quoted figures are never ranked, and nothing is ranked across backbones."""
-    boards = defaultdict(list)
+    rivals = defaultdict(list)
     for entry in entries:
         is_ranked = entry.kind in ("measured", "external") and entry.engine is None
         if is_ranked and entry.backbone != UNKNOWN_BACKBONE:
-            boards[entry.data, entry.backbone].append(entry)
+            rivals[entry.data, entry.backbone].append(entry)
     ranks: dict[tuple[Entry, str], int] = {}
-    for board in boards.values():
+    for group in rivals.values():
         for score in scores:
-            shown = {e: round(mean, 1) for e in board if (mean := e.mean(score)) is not None}
+            shown = {e: round(mean, 1) for e in group if (mean := e.mean(score)) is not None}
             places = sorted(set(shown.values()), reverse=True)[: min(2, len(shown) - 1)]
             ranks |= {(e, score): places.index(v) + 1 for e, v in shown.items() if v in places}
     return ranks
@@ -224,7 +224,7 @@ def _footnotes(entries: list[Entry], titles: dict[Data, str], options: Options) 
         )
     if "quoted" in kinds:
         short = " They follow the full recipe, and our runs here do not." * (
-            entries[0].setting.preset != "paper"
+            entries[0].board.preset != "paper"
         )
         notes.append(f"Quoted rows are published figures, and are not ranked.{short}")
     return notes

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
 
-from gcdbench.console import printable
 from gcdbench.report.entries import Entry
+from gcdbench.runtime.console import printable
 
 
 def labels(entries: Sequence[Entry]) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gcdbench.report.entries import ACCURACIES, ORACLE, Data, Entry, Options, Setting
+from gcdbench.report.entries import ACCURACIES, ORACLE, Board, Data, Entry, Options
 from gcdbench.report.names import split_at_commas
 
 
@@ -15,23 +15,21 @@ def quoted_entries(ours: Sequence[Entry], options: Options) -> list[Entry]:
         rows = list(csv.DictReader(file))
     named = {name.removesuffix(" (quoted)") for name in split_at_commas(options.methods, set())}
     rows = [row for row in rows if ":" not in row["method"] or row["method"] in named]
-    columns = {
-        (e.setting, e.data) for e in ours if e.setting.k == "true" and not e.setting.split_changes
-    }
+    columns = {(e.board, e.data) for e in ours if e.board.k == "true" and not e.board.split_changes}
     if not ours:
-        columns = {(Setting(row["protocol"], "paper"), Data(row["dataset"])) for row in rows}
+        columns = {(Board(row["protocol"], "paper"), Data(row["dataset"])) for row in rows}
     quoted = [
-        _entry(row, setting, data)
+        _entry(row, board, data)
         for row in rows
-        for setting, data in columns
-        if (setting.protocol, data.name) == (row["protocol"], row["dataset"])
+        for board, data in columns
+        if (board.protocol, data.name) == (row["protocol"], row["dataset"])
     ]
     return [replace(entry, gap=_gap(entry, ours)) for entry in quoted]
 
 
-def _entry(row: dict[str, str], setting: Setting, data: Data) -> Entry:
+def _entry(row: dict[str, str], board: Board, data: Data) -> Entry:
     return Entry(
-        setting,
+        board,
         data,
         row["method"],
         row["backbone"],
@@ -45,7 +43,7 @@ def _entry(row: dict[str, str], setting: Setting, data: Data) -> Entry:
 def _gap(quoted: Entry, ours: Sequence[Entry]) -> float | None:
     """Only the full recipe is a reproduction. A best-NEW figure meets our oracle alone."""
     wanted = (
-        quoted.setting,
+        quoted.board,
         quoted.data,
         quoted.method,
         quoted.backbone,
@@ -54,7 +52,7 @@ def _gap(quoted: Entry, ours: Sequence[Entry]) -> float | None:
     faithful = [
         entry
         for entry in ours
-        if (entry.setting, entry.data, entry.name, entry.backbone, entry.kind) == wanted
+        if (entry.board, entry.data, entry.name, entry.backbone, entry.kind) == wanted
         and entry.engine is None
         and (run := entry.results[0].run).preset == "paper"
         and (run.views, run.backbone.resolution) == (None, 224)

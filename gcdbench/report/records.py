@@ -6,7 +6,7 @@ from typing import Any
 
 from gcdbench.data.spreadsheets import to_csv
 from gcdbench.report.entries import ACCURACIES, METRICS, Entry, scores_of
-from gcdbench.schema import Result
+from gcdbench.results.schema import Result
 
 _RUN_FIELDS = (
     "resolution",
@@ -71,16 +71,16 @@ def entry_record(entry: Entry) -> dict[str, Any]:
     record = dict.fromkeys(_FIELDS) | {
         "method": entry.method,
         "dataset": entry.data.name,
-        "protocol": entry.setting.protocol,
-        "preset": entry.setting.preset,
+        "protocol": entry.board.protocol,
+        "preset": entry.board.preset,
         "backbone": entry.backbone,
-        "k": entry.setting.k,
+        "k": entry.board.k,
         "kind": entry.kind,
         **{name: entry.mean(name) for name in (*ACCURACIES, *METRICS["clustering"])},
         **{f"{name}_std": entry.spread(name) for name in ACCURACIES},
         "seconds": entry.seconds,
         "changed": entry.name.removeprefix(entry.method).strip(),
-        "split_changed": entry.setting.split_changes,
+        "split_changed": entry.board.split_changes,
         "notes": entry.remark,
         "rule": entry.rule,
         "source": entry.source,

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from gcdbench.errors import unknown
 from gcdbench.report import names
-from gcdbench.report.entries import Entry, Options, Setting, measured_entries
+from gcdbench.report.entries import Board, Entry, Options, measured_entries
 from gcdbench.report.published import quoted_entries
-from gcdbench.schema import Result
+from gcdbench.results.schema import Result
 from gcdbench_splits import protocols
 
 
@@ -19,8 +19,8 @@ def select_entries(results: Sequence[Result], options: Options) -> list[Entry]:
         entries += quoted_entries(entries, options)
     filters: dict[str, tuple[Sequence[str], Callable[[Entry], set[str]]]] = {
         "data set": (options.datasets, lambda entry: {entry.data.name}),
-        "protocol": (options.protocols, lambda entry: {entry.setting.protocol}),
-        "preset": (options.presets, lambda entry: {entry.setting.preset}),
+        "protocol": (options.protocols, lambda entry: {entry.board.protocol}),
+        "preset": (options.presets, lambda entry: {entry.board.preset}),
         "backbone": (options.backbones, lambda entry: {entry.backbone}),
         "method": (options.methods, lambda entry: {entry.method, *names.spellings(entry)}),
     }
@@ -34,17 +34,17 @@ def select_entries(results: Sequence[Result], options: Options) -> list[Entry]:
                 raise unknown(f"{kind} among these results:", min(strangers), shown)
             chosen = [entry for entry in chosen if not wanted or wanted & names_of(entry)]
     return sorted(
-        chosen, key=lambda e: (_place(e.setting), e.data, e.backbone, e.kind == "quoted", e.name)
+        chosen, key=lambda e: (_place(e.board), e.data, e.backbone, e.kind == "quoted", e.name)
     )
 
 
-def _place(setting: Setting) -> tuple[object, ...]:
+def _place(board: Board) -> tuple[object, ...]:
     """The published recipe comes first, and within it the standard protocol with the true K."""
     return (
-        _position(setting.preset, ["paper"]),
-        _position(setting.protocol, list(protocols())),
-        setting.split_changes,
-        _position(setting.k, ["true", "estimate"]),
+        _position(board.preset, ["paper"]),
+        _position(board.protocol, list(protocols())),
+        board.split_changes,
+        _position(board.k, ["true", "estimate"]),
     )
 
 

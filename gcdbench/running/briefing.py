@@ -5,14 +5,14 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from rich.table import Table
 
-from gcdbench import cache
 from gcdbench.backbones.weights import hub_file, needs_download
-from gcdbench.console import console, duration, notice
+from gcdbench.data.splits import Split
 from gcdbench.errors import listing
+from gcdbench.provenance.released import harness_edits
 from gcdbench.running.estimate import expected_seconds
 from gcdbench.running.job import Job
-from gcdbench.runtime.released import harness_edits
-from gcdbench.splits import Split
+from gcdbench.runtime.console import console, duration, notice
+from gcdbench.storage import cache
 
 
 def downloads(job: Job) -> list[str]:

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import torch
 
-from gcdbench.compute import choose_compute
 from gcdbench.errors import GcdbenchError
-from gcdbench.files import check_writable
 from gcdbench.parts.captions import check_enough
+from gcdbench.results.schema import Result
 from gcdbench.running.briefing import downloads, print_plan
 from gcdbench.running.execute import execute, stored_result
 from gcdbench.running.job import Job
@@ -20,7 +19,8 @@ from gcdbench.running.memory import check_memory
 from gcdbench.running.plan import Plan, make_plan
 from gcdbench.running.request import Request
 from gcdbench.running.slurm import asks_for_gpus, executor_parameters, on_slurm
-from gcdbench.schema import Result
+from gcdbench.runtime.compute import choose_compute
+from gcdbench.storage.files import check_writable
 
 BYTES_PER_RESULT = 3 * 10**6
 

@@ -12,11 +12,11 @@ from gcdbench.backbones.text import TextEncoder
 from gcdbench.backbones.trunk import Trunk
 from gcdbench.backbones.views import Views
 from gcdbench.backbones.weights import needs_download
-from gcdbench.compute import Compute
-from gcdbench.matmul import inner
 from gcdbench.parts.captions import shards
-from gcdbench.row_cache import Keys
 from gcdbench.running.job import Job
+from gcdbench.runtime.compute import Compute
+from gcdbench.runtime.matmul import inner
+from gcdbench.storage.row_cache import Keys
 
 SHARE_OF_PEAK = {"cpu": 0.65, "cuda": 0.3}
 SECONDS_PER_STEP = {"cpu": 0.1, "cuda": 0.01}  # Heads, losses and the optimiser.

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from gcdbench.cache import cache_root
-from gcdbench.console import duration, notice
 from gcdbench.errors import GcdbenchError, describe
-from gcdbench.ownership import OWN_SUFFIX
-from gcdbench.results import read_result
+from gcdbench.results.schema import Result
+from gcdbench.results.store import read_result
 from gcdbench.running.job import Job
 from gcdbench.running.record import record
 from gcdbench.running.solve import solve_together
-from gcdbench.schema import Result
+from gcdbench.runtime.console import duration, notice
+from gcdbench.storage.cache import cache_root
+from gcdbench.storage.ownership import OWN_SUFFIX
 from gcdbench.training.checkpoint import Checkpoint
 
 LARGEST_COMPANY = 12  # Each run holds up to a quarter of a gigabyte of weights and momentum.

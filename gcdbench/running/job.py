@@ -9,21 +9,21 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import ValidationError
 
+from gcdbench.authoring.method import Method, Settings, TrainedMethod
+from gcdbench.authoring.registry import code_of
+from gcdbench.authoring.stage import Stage
+from gcdbench.authoring.task import Task
 from gcdbench.backbones.catalogue import Backbone, language_partner
 from gcdbench.backbones.network import geometry
 from gcdbench.backbones.weights import weights_digest
 from gcdbench.data.corpora import Corpus
 from gcdbench.data.dataset import Images
 from gcdbench.errors import GcdbenchError, unknown
-from gcdbench.method import Method, Settings, TrainedMethod
 from gcdbench.parts.samplers import Mask
-from gcdbench.parts.stage import Stage
-from gcdbench.registry import code_of
+from gcdbench.provenance.plugin_code import Code
+from gcdbench.results.identity import data_record
+from gcdbench.results.schema import ENGINE, BackboneRecord, CorpusRecord, Run, StageRecord
 from gcdbench.running.problem import Problem
-from gcdbench.runtime.plugin_code import Code
-from gcdbench.schema import ENGINE, BackboneRecord, CorpusRecord, Run, StageRecord
-from gcdbench.splits import data_record
-from gcdbench.task import Task
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from gcdbench.cache import GB
-from gcdbench.compute import Compute
 from gcdbench.errors import GcdbenchError
 from gcdbench.running.job import Job
+from gcdbench.runtime.compute import Compute
+from gcdbench.storage.cache import GB
 
 FIXED_BYTES = 1.5 * GB  # Libraries and weights.
 FEATURE_COPIES, SCORE_COPIES = 6, 2

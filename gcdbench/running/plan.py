@@ -6,21 +6,21 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Literal, cast
 
+from gcdbench.authoring.method import Method
+from gcdbench.authoring.registry import BrokenPlugin, Registry, code_of
 from gcdbench.backbones.catalogue import find_backbone
-from gcdbench.compute import Compute, choose_compute
-from gcdbench.console import notice
 from gcdbench.data.catalogue import DIGITS, load_dataset
 from gcdbench.data.corpora import Corpus, open_corpus
 from gcdbench.data.dataset import Dataset, Images
+from gcdbench.data.presets import PRESETS, find_preset
+from gcdbench.data.splits import make_split, subsample
 from gcdbench.errors import GcdbenchError, describe, unknown
-from gcdbench.method import Method
-from gcdbench.presets import PRESETS, find_preset
-from gcdbench.registry import BrokenPlugin, Registry, code_of
+from gcdbench.provenance.released import edits_fingerprint
 from gcdbench.running.job import Job
 from gcdbench.running.problem import Problem
 from gcdbench.running.request import EVERY_METHOD, Request
-from gcdbench.runtime.released import edits_fingerprint
-from gcdbench.splits import make_split, subsample
+from gcdbench.runtime.compute import Compute, choose_compute
+from gcdbench.runtime.console import notice
 
 
 @dataclass

@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from gcdbench.authoring.method import Method, Setup
+from gcdbench.authoring.task import Inputs, neutral_order
 from gcdbench.backbones.catalogue import Backbone
 from gcdbench.backbones.views import ImageSet
-from gcdbench.compute import Compute
 from gcdbench.data.dataset import Dataset, Images
-from gcdbench.method import Method, Setup
-from gcdbench.presets import Preset
-from gcdbench.splits import Split
-from gcdbench.task import Inputs, neutral_order
+from gcdbench.data.presets import Preset
+from gcdbench.data.splits import Split
+from gcdbench.runtime.compute import Compute
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,17 +13,17 @@ import torch
 from numpy.typing import NDArray
 from PIL import ImageOps
 
-from gcdbench import samples
-from gcdbench.cache import GB
-from gcdbench.compute import Compute
 from gcdbench.data.dataset import Images
-from gcdbench.matching import match
-from gcdbench.metrics import accuracy, evaluate
-from gcdbench.predictions import FILE_NAME, write_predictions
-from gcdbench.results import save_result
+from gcdbench.results import samples
+from gcdbench.results.matching import match
+from gcdbench.results.metrics import accuracy, evaluate
+from gcdbench.results.predictions import FILE_NAME, write_predictions
+from gcdbench.results.schema import Cost, Result, now
+from gcdbench.results.store import save_result
 from gcdbench.running.job import Job
 from gcdbench.running.solve import Solution, unlabelled_clusters
-from gcdbench.schema import Cost, Result, now
+from gcdbench.runtime.compute import Compute
+from gcdbench.storage.cache import GB
 
 LIBRARIES = (
     "gcdbench",

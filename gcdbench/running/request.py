@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gcdbench.authoring.registry import EVERY_METHOD
 from gcdbench.errors import GcdbenchError
-
-EVERY_METHOD = "all"
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from inspect import signature
 from typing import Any
 
-from gcdbench.console import notice
 from gcdbench.errors import GcdbenchError
 from gcdbench.running.execute import Finished, bundles
 from gcdbench.running.job import Job
 from gcdbench.running.launch import Parcel
 from gcdbench.running.request import Request
+from gcdbench.runtime.console import notice
 
 MOST_REQUEUES = 100
 DEFAULTS = {"job_name": "gcdbench", "time": 24 * 60}

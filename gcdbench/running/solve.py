@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from gcdbench.clock import Clock
+from gcdbench.authoring.method import Assignment, Method, TrainedMethod
 from gcdbench.errors import GcdbenchError
-from gcdbench.matching import Ids, name_known_clusters
-from gcdbench.method import Assignment, Method, TrainedMethod
-from gcdbench.metrics import accuracy
+from gcdbench.results.matching import Ids, name_known_clusters
+from gcdbench.results.metrics import accuracy
+from gcdbench.results.schema import Accuracy, EpochRecord
 from gcdbench.running.job import Job
-from gcdbench.schema import Accuracy, EpochRecord
+from gcdbench.runtime.clock import Clock
 from gcdbench.training.checkpoint import Checkpoint
 from gcdbench.training.trainer import Position, Trainer, seed_globals
 

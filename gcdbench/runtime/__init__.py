@@ -1,1 +1,1 @@
-"""The process that a run lives in: its code, its threads and its memory."""
+"""The process that a run lives in: its console, devices, threads and clocks."""

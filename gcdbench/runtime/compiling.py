@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gcdbench.console import notice
+from gcdbench.runtime.console import notice
 
 
 def compiled_if_possible(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -11,10 +11,10 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from gcdbench.console import notice
 from gcdbench.errors import describe
-from gcdbench.files import atomic_write
-from gcdbench.schema import EpochRecord
+from gcdbench.results.schema import EpochRecord
+from gcdbench.runtime.console import notice
+from gcdbench.storage.files import atomic_write
 
 MOST_TIME_SHARE = 0.05
 BYTES_PER_SECOND = 200e6  # Assumed until a save has been timed.

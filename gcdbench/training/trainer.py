@@ -13,15 +13,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from gcdbench.authoring.method import TrainedMethod
+from gcdbench.authoring.stage import Batch, Epoch, Stage
 from gcdbench.backbones.encoder import Encoder
-from gcdbench.clock import Clock
-from gcdbench.console import notice, progress
 from gcdbench.errors import GcdbenchError
-from gcdbench.files import content_key
-from gcdbench.matmul import speed_up
-from gcdbench.method import TrainedMethod
-from gcdbench.parts.stage import Batch, Epoch, Stage
-from gcdbench.schema import Accuracy, EpochRecord, StageRecord
+from gcdbench.results.schema import Accuracy, EpochRecord, StageRecord
+from gcdbench.runtime.clock import Clock
+from gcdbench.runtime.console import notice, progress
+from gcdbench.runtime.matmul import speed_up
+from gcdbench.storage.files import content_key
 from gcdbench.training.checkpoint import Checkpoint
 
 # Stage (counted back from the last, so that main stages line up), epoch and step.

@@ -12,11 +12,11 @@ from gcdbench.backbones.catalogue import Backbone, language_partner
 from gcdbench.backbones.text import TextEncoder
 from gcdbench.backbones.trunk import Trunk
 from gcdbench.backbones.views import ImageSet, Views
-from gcdbench.compute import Compute
 from gcdbench.data.corpora import Corpus
 from gcdbench.errors import GcdbenchError
 from gcdbench.parts.captions import Retrieved, retrieve
 from gcdbench.parts.heads import unit
+from gcdbench.runtime.compute import Compute
 
 
 def neutral_order(keys: NDArray[np.uint64]) -> NDArray[np.int64]:

@@ -18,14 +18,15 @@ from typing import TYPE_CHECKING
 
 import gcdbench_methods
 from gcdbench.errors import GcdbenchError, describe, unknown
-from gcdbench.files import fingerprint
-from gcdbench.runtime import released
-from gcdbench.runtime.plugin_code import Code, OwnCode
-from gcdbench.runtime.source_files import module_files
+from gcdbench.provenance import released
+from gcdbench.provenance.plugin_code import Code, OwnCode
+from gcdbench.provenance.source_files import module_files
+from gcdbench.storage.files import fingerprint
 
 if TYPE_CHECKING:
-    from gcdbench.method import Method
+    from gcdbench.authoring.method import Method
 
+EVERY_METHOD = "all"  # In --set.
 ENTRY_POINT_GROUP = "gcdbench.methods"
 BUILT_IN = Path(gcdbench_methods.__file__).parent
 _BASES = {"Method", "TrainedMethod"}
@@ -49,7 +50,7 @@ class Source:
 
     @cached_property
     def _methods(self) -> list[type["Method"]]:
-        from gcdbench.method import Method
+        from gcdbench.authoring.method import Method
 
         try:
             code, module = self._import()

@@ -1,7 +1,7 @@
 """Whether the code that makes predictions is as it was released.
 
 released.json lists the digest of each such file. An edited copy names its runs apart, while a new
-release that keeps its predictions keeps its results. `python -m gcdbench.runtime` declares
+release that keeps its predictions keeps its results. `python -m gcdbench.provenance` declares
 the files on disk to be the release.
 """
 
@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import gcdbench_methods
-from gcdbench.files import fingerprint
-from gcdbench.runtime.source_files import digest, reachable
+from gcdbench.provenance.source_files import digest, reachable
+from gcdbench.storage.files import fingerprint
 
 HARNESS = Path(__file__).resolve().parents[1]
 METHODS = Path(gcdbench_methods.__file__).resolve().parent

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from gcdbench.runtime.released import HARNESS
+from gcdbench.provenance.released import HARNESS
 
 # Libraries even as a source checkout, since the harness shares their objects with plugins.
 _SHARED = ("gcdbench_splits", "numpy", "open_clip", "timm", "torch", "torchvision")

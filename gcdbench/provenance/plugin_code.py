@@ -15,12 +15,12 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from gcdbench.cache import cache_root
-from gcdbench.files import atomic_write, fingerprint
-from gcdbench.ownership import OWN_SUFFIX
-from gcdbench.runtime import released
-from gcdbench.runtime.libraries import is_library_folder, is_own
-from gcdbench.runtime.source_files import digest, reachable
+from gcdbench.provenance import released
+from gcdbench.provenance.libraries import is_library_folder, is_own
+from gcdbench.provenance.source_files import digest, reachable
+from gcdbench.storage.cache import cache_root
+from gcdbench.storage.files import atomic_write, fingerprint
+from gcdbench.storage.ownership import OWN_SUFFIX
 
 _SYSTEM = ("/dev/", "/etc/", "/proc/", "/sys/", "/usr/")
 _WRITE_THEIR_OWN_CODE = ("torch", "triton")

@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from gcdbench.errors import GcdbenchError, describe
-from gcdbench.files import atomic_write
-from gcdbench.schema import FORMAT, Result
+from gcdbench.results.schema import FORMAT, Result
+from gcdbench.storage.files import atomic_write
 
 
 def save_result(result: Result, results: Path) -> None:

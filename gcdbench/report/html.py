@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gcdbench.console import printable, progress
-from gcdbench.files import atomic_write, fingerprint
-from gcdbench.pages import fill, picture_address
 from gcdbench.report import charts
 from gcdbench.report.entries import METRICS, Entry, Options
 from gcdbench.report.grid import Grid, make_grids
-from gcdbench.samples import Sample
-from gcdbench.schema import Result
+from gcdbench.report.templating import fill, picture_address
+from gcdbench.results.samples import Sample
+from gcdbench.results.schema import Result
+from gcdbench.runtime.console import printable, progress
+from gcdbench.storage.files import atomic_write, fingerprint
 
 LEAST_POINTS = 5
 

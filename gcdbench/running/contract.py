@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from gcdbench.authoring.method import Method
+from gcdbench.authoring.registry import code_of
 from gcdbench.backbones.catalogue import BACKBONES, TINY
-from gcdbench.compute import choose_compute
 from gcdbench.data.corpora import Corpus
 from gcdbench.data.dataset import ArrayImages, Dataset
+from gcdbench.data.presets import Preset
+from gcdbench.data.splits import Split, make_split
 from gcdbench.errors import GcdbenchError, describe
-from gcdbench.method import Method
-from gcdbench.presets import Preset
-from gcdbench.registry import code_of
 from gcdbench.running.job import Job
 from gcdbench.running.problem import Problem
 from gcdbench.running.solve import Solution, solve_together
-from gcdbench.splits import Split, make_split
+from gcdbench.runtime.compute import choose_compute
 from gcdbench.training.checkpoint import Checkpoint
 from gcdbench_splits import protocols
 

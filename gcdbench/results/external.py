@@ -4,12 +4,21 @@ from pathlib import Path
 
 import numpy as np
 
+from gcdbench.data.splits import Split
 from gcdbench.errors import GcdbenchError
-from gcdbench.matching import Ids
-from gcdbench.predictions import FILE_NAME, write_predictions
-from gcdbench.results import read_result, save_result
-from gcdbench.schema import ENGINE, UNKNOWN_BACKBONE, BackboneRecord, Metrics, Result, Run, now
-from gcdbench.splits import Split, data_record
+from gcdbench.results.identity import data_record
+from gcdbench.results.matching import Ids
+from gcdbench.results.predictions import FILE_NAME, write_predictions
+from gcdbench.results.schema import (
+    ENGINE,
+    UNKNOWN_BACKBONE,
+    BackboneRecord,
+    Metrics,
+    Result,
+    Run,
+    now,
+)
+from gcdbench.results.store import read_result, save_result
 
 
 def add_external(

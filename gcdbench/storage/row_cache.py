@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gcdbench import cache
-from gcdbench.clock import Clock, charge
-from gcdbench.console import progress
-from gcdbench.files import atomic_write, fingerprint
-from gcdbench.ownership import OWN_SUFFIX
+from gcdbench.runtime.clock import Clock, charge
+from gcdbench.runtime.console import progress
+from gcdbench.storage import cache
+from gcdbench.storage.files import atomic_write, fingerprint
+from gcdbench.storage.ownership import OWN_SUFFIX
 
 Keys = NDArray[np.uint64]
 Positions = NDArray[np.int64]

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 _templates = Environment(
-    loader=PackageLoader("gcdbench"),
+    loader=PackageLoader("gcdbench.report"),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,

@@ -7,7 +7,7 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from gcdbench.files import atomic_write
+from gcdbench.storage.files import atomic_write
 
 FILE_NAME = "sample.npz"
 POINTS = 1000

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gcdbench.matching import Ids, match
-from gcdbench.schema import Accuracy, Confusion, Metrics
-from gcdbench.splits import Split
+from gcdbench.data.splits import Split
+from gcdbench.results.matching import Ids, match
+from gcdbench.results.schema import Accuracy, Confusion, Metrics
 
 SEPARATION_SAMPLE = 5000
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
 from pydantic.fields import FieldInfo
 
-from gcdbench.files import fingerprint
+from gcdbench.storage.files import fingerprint
 
 FORMAT = 1
 # Raise this with any change to the harness that alters what a run predicts.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gcdbench.files import PARTIAL_SUFFIX, fingerprint
+from gcdbench.storage.files import PARTIAL_SUFFIX, fingerprint
 
 OWN_SUFFIX = ".gcdbench"
 _OWN_NAME = re.compile(rf"[0-9a-f]{{16}}(-\w+)?\{OWN_SUFFIX}")

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from gcdbench.files import fingerprint
+from gcdbench.storage.files import fingerprint
 
 
 def digest(path: Path) -> str:

@@ -10,11 +10,11 @@ from unicodedata import normalize
 import numpy as np
 
 from gcdbench.data.label_marks import is_missing_mark
+from gcdbench.data.splits import Split
 from gcdbench.data.spreadsheets import read_columns, to_csv
 from gcdbench.errors import GcdbenchError
-from gcdbench.files import atomic_write
-from gcdbench.matching import LARGEST_SQUARE, Ids
-from gcdbench.splits import Split
+from gcdbench.results.matching import LARGEST_SQUARE, Ids
+from gcdbench.storage.files import atomic_write
 
 FILE_NAME = "predictions.csv"
 # Whole numbers as NumPy, pandas and spreadsheets write them: 7, 7.0, 7,00 or 7.000e+00. Three

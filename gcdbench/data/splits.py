@@ -7,13 +7,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from gcdbench.data.catalogue import DEVELOPMENT_SETS
 from gcdbench.data.dataset import Dataset
+from gcdbench.data.presets import Preset
 from gcdbench.errors import GcdbenchError, unknown
-from gcdbench.files import fingerprint
-from gcdbench.presets import Preset
-from gcdbench.schema import DataRecord
-from gcdbench_splits import class_lists, fingerprints, protocols
+from gcdbench.storage.files import fingerprint
+from gcdbench_splits import class_lists, protocols
 
 LEAST_LABELS_IN_SUBSAMPLE = 10
 LEAST_IMAGES_IN_TAIL = 2
@@ -143,25 +141,6 @@ def subsample(split: Split, preset: Preset) -> Split:
     kept = np.zeros(len(groups), bool)
     kept[shuffled] = _rank_within(groups[shuffled]) < quota[groups[shuffled]]
     return split.keep(kept)
-
-
-def data_record(split: Split) -> DataRecord:
-    dataset = split.dataset
-    notes = [fingerprints().get(dataset.name, {}).get("copies", {}).get(dataset.fingerprint)]
-    if dataset.name in DEVELOPMENT_SETS or (dataset.name, split.preset) == ("cifar100", "quick"):
-        notes.append("These are development images, on which our own defaults were chosen.")
-    return DataRecord(
-        dataset=dataset.name,
-        dataset_fingerprint=dataset.fingerprint,
-        note=" ".join(filter(None, notes)) or None,
-        protocol=split.protocol,
-        changed=split.changed,
-        split_fingerprint=split.fingerprint,
-        labelled=len(split.labelled),
-        unlabelled=len(split.unlabelled),
-        known_classes=split.num_known,
-        classes=len(split.class_names),
-    )
 
 
 def _find_protocol(name: str, dataset: Dataset) -> Protocol:

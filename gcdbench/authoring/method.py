@@ -15,14 +15,14 @@ from pydantic import (
 )
 from torch import Tensor, nn
 
+from gcdbench.authoring.stage import Batch, Stage
+from gcdbench.authoring.task import Task
 from gcdbench.backbones.encoder import Encoder, Tuning
 from gcdbench.parts.class_count import brent_class_count
 from gcdbench.parts.heads import unit
 from gcdbench.parts.kmeans import kmeans, semi_supervised_kmeans
 from gcdbench.parts.optimisers import cosine, sgd
-from gcdbench.parts.stage import Batch, Stage
-from gcdbench.runtime.plugin_code import Code
-from gcdbench.task import Task
+from gcdbench.provenance.plugin_code import Code
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gcdbench.compute import Compute
+from gcdbench.runtime.compute import Compute
 
 _ONEDNN_PAYS = (
     torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()

@@ -12,8 +12,8 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from gcdbench.errors import GcdbenchError, describe
-from gcdbench.ownership import is_partial, own_files, remove
-from gcdbench.ownership import own as own
+from gcdbench.storage.ownership import is_partial, own_files, remove
+from gcdbench.storage.ownership import own as own
 
 GB = 10**9
 DEFAULT_BUDGET_GB = 30

@@ -1,0 +1,4 @@
+from gcdbench.provenance.released import declare_released
+
+if __name__ == "__main__":
+    declare_released()

@@ -1,4 +1,0 @@
-from gcdbench.runtime.released import declare_released
-
-if __name__ == "__main__":
-    declare_released()
