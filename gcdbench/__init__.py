@@ -1,6 +1,17 @@
 """Fair, fast comparisons of category-discovery methods."""
 
-from gcdbench.api import Results, RunsFailed, discover, load_results, predict, run, score, split
+from gcdbench.api import (
+    Results,
+    RunsFailed,
+    discover,
+    export,
+    load_model,
+    load_results,
+    predict,
+    run,
+    score,
+    split,
+)
 from gcdbench.errors import GcdbenchError
 
 __all__ = [
@@ -8,6 +19,8 @@ __all__ = [
     "Results",
     "RunsFailed",
     "discover",
+    "export",
+    "load_model",
     "load_results",
     "predict",
     "run",

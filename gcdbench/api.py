@@ -1,14 +1,14 @@
 """The Python API, which the CLI calls too. Heavy libraries load only when a call needs them."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gcdbench.errors import GcdbenchError
 from gcdbench.provenance import released  # noqa: F401  It notes the source files as they are now.
 from gcdbench.results.schema import Metrics, Result
-from gcdbench.results.store import read_results
+from gcdbench.results.store import file_of, read_results
+from gcdbench.running.request import Request
 from gcdbench.runtime.console import notice
 from gcdbench.runtime.process import borrowed_process
 
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from gcdbench.data.splits import Split
-    from gcdbench.discovery.table import Placed
+    from gcdbench.discovery.table import Placed, Predicted
+    from gcdbench.running.model import Model
 
 
 class Results(list[Result]):
@@ -31,7 +32,9 @@ class Results(list[Result]):
         return pd.DataFrame([run_record(result) for result in self])
 
     def table(self, format: str = "markdown", **options: Any) -> str:
-        """The leaderboard as `gcdbench table` writes it. For `options`, see `report.Options`."""
+        """The leaderboard as `gcdbench table` writes it. `options` are its filters, as lists
+        (`datasets`, `protocols`, `presets`, `backbones`, `methods`), and `metric`, `oracle`,
+        `published` and `all_engines`."""
         from gcdbench.report import Options, render
 
         return render(self, format, Options(**options))
@@ -46,67 +49,59 @@ class RunsFailed(GcdbenchError):
 
 
 def run(
-    methods: str | Sequence[str] = (),
+    methods: str | Path | Sequence[str | Path] = (),
     dataset: str | Path | Sequence[str | Path] = "digits",
-    *,
-    protocol: str | Sequence[str] = "standard",
-    preset: str | None = None,
-    seeds: int | Iterable[int] = 0,
-    backbone: str | Sequence[str] = (),
-    k: str | int = "true",
-    captions: str | Path | None = None,
-    settings: Mapping[str, object] | None = None,
-    data: str | Path | None = None,
-    results: str | Path = "results",
-    known_classes: int | str | None = None,
-    labelled_fraction: float | None = None,
-    split_seed: int = 0,
-    resolution: int | None = None,
-    views: int | None = None,
-    precision: str = "auto",
-    device: str = "auto",
-    curve: bool = False,
-    slurm: Mapping[str, object] | None = None,
-    dry_run: bool = False,
+    **options: Any,
 ) -> Results:
-    """Do the runs that are missing from `results`, and return the results of all that were asked.
+    """Do the runs that the results folder lacks, and return the results of all that were asked.
 
-    The arguments are the options of `gcdbench run`. `settings` maps "METHOD.KEY" to a value, or to
-    a list of values for a grid.
+    The keywords are the options of `gcdbench run`, with underscores. `settings` maps "METHOD.KEY"
+    to a value, or to a list of values for a grid. `slurm` maps sbatch's options to their values.
     """
-    from gcdbench.running.request import Request
-
-    request = Request(
-        datasets=_several(dataset),
-        methods=[str(method) for method in _several(methods)],
-        protocols=_several(protocol),
-        preset=preset,
-        seeds=[int(seeds)] if not isinstance(seeds, Iterable) else [int(seed) for seed in seeds],
-        backbones=_several(backbone),
-        k=k,
-        captions=None if captions is None else str(captions),
-        settings={
-            key: list(value) if isinstance(value, list | tuple | range) else [value]
-            for key, value in (settings or {}).items()
-        },
-        data=None if data is None else Path(data),
-        results=Path(results).expanduser(),
-        known_classes=known_classes,
-        labelled_fraction=labelled_fraction,
-        split_seed=split_seed,
-        resolution=resolution,
-        views=views,
-        precision=precision,
-        device=device,
-        curve=curve,
-    )
+    request = Request.of(methods=methods, dataset=dataset, **options)
     with borrowed_process():
         from gcdbench.running.conduct import conduct
 
-        finished, failures = conduct(request, dry_run, slurm)
+        finished, failures = conduct(request)
     if failures:
         raise RunsFailed(failures, Results(finished))
     return Results(finished)
+
+
+def load_model(
+    result: str | Path | Result,
+    *,
+    device: str = "auto",
+    method: str | Path | None = None,
+    backbone: str | Path | None = None,
+    captions: str | Path | None = None,
+) -> "Model":
+    """The `Model` of a result file, or of a result that `run` or `load_results` gave.
+
+    `method`, `backbone` and `captions` say where the run's own files are, if they have moved.
+    """
+    places = {"method": method, "backbone": backbone, "captions": captions}
+    with borrowed_process():
+        from gcdbench.running.model import open_model
+
+        return open_model(_file_of(result), device, **{k: str(v) for k, v in places.items() if v})
+
+
+def export(
+    result: str | Path | Result,
+    output: str | Path,
+    *,
+    data: str | Path | None = None,
+    **options: Any,
+) -> None:
+    """Write a run's predictions to a .csv file, or its features to an .npz file.
+
+    `data` says where the data set is, if it has moved. `options` are those of `load_model`.
+    """
+    from gcdbench.running.export import export as write
+
+    place = None if data is None else Path(data).expanduser()
+    write(_file_of(result), Path(output).expanduser(), place, **options)
 
 
 def split(
@@ -180,16 +175,25 @@ def discover(
         return workflow.discover(folder, source, target, backbone, k, resolution, device, seed)
 
 
-def predict(model: str | Path, photos: str | Path, *, device: str = "auto") -> list["Placed"]:
-    """Place photos in the groups of the model that `discover` wrote to this folder."""
+def predict(
+    model: str | Path, photos: str | Path, *, device: str = "auto", **options: Any
+) -> "list[Placed] | list[Predicted]":
+    """Place photos by the folder that `discover` wrote, or by a result file's model.
+
+    For a result, `options` are those of `load_model`.
+    """
+    source, folder = Path(model).expanduser(), Path(photos).expanduser()
     with borrowed_process():
         from gcdbench.discovery import workflow
 
-        return workflow.predict(Path(model).expanduser(), Path(photos).expanduser(), device)
+        if source.suffix == ".json" and not source.is_dir():
+            return workflow.predict_by_run(load_model(source, device=device, **options), folder)
+        return workflow.predict(source, folder, device)
 
 
-def _several(value: str | Path | Sequence[str | Path]) -> list[Any]:
-    """One value, several, or several joined by commas. A path may have commas of its own."""
-    if isinstance(value, str) and not os.path.exists(value):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return [value] if isinstance(value, str | Path) else list(value)
+def _file_of(result: str | Path | Result) -> Path:
+    if not isinstance(result, Result):
+        return Path(result).expanduser()
+    if not (file := file_of(result)):
+        raise GcdbenchError("This result was not read from a file. Give the path of its file.")
+    return file

@@ -1,17 +1,13 @@
 """The public plugin API: everything that a method file imports from gcdbench."""
 
-from gcdbench.authoring.method import (
-    Assignment,
-    Method,
-    Settings,
-    Setup,
-    Share,
-    TrainedMethod,
-    TrainingSettings,
-)
-from gcdbench.authoring.stage import Batch, Epoch, Stage
+from gcdbench.authoring.method import Assignment, Method, TrainedMethod
+from gcdbench.authoring.settings import Settings, Setup, Share, TrainingSettings
+from gcdbench.authoring.stage import Batch, Draw, Epoch, Group, Stage
 from gcdbench.authoring.task import Task
-from gcdbench.backbones.encoder import Encoder, Tuning
+from gcdbench.backbones.encoder import Encoded, Encoder
+from gcdbench.backbones.text import tokenise
+from gcdbench.backbones.text_tower import TextTower
+from gcdbench.backbones.tuning import Tuning
 from gcdbench.backbones.views import CENTRE, CROP_AND_FLIP, Augment, Views
 from gcdbench.errors import GcdbenchError
 from gcdbench.parts import losses, samplers
@@ -22,6 +18,7 @@ from gcdbench.parts.index import Index, nearest_others
 from gcdbench.parts.kmeans import Clustering, kmeans, semi_supervised_kmeans
 from gcdbench.parts.optimisers import adamw, cosine, sgd
 from gcdbench.parts.ridge import LeaveOneOutRidge
+from gcdbench.parts.teachers import follow, frozen_copy
 from gcdbench.parts.ward import Tree, ward
 from gcdbench.parts.whitening import principal_whitening, within_class_whitening
 from gcdbench.runtime.matmul import inner
@@ -34,9 +31,12 @@ __all__ = [
     "Batch",
     "Clustering",
     "Cosine",
+    "Draw",
+    "Encoded",
     "Encoder",
     "Epoch",
     "GcdbenchError",
+    "Group",
     "Index",
     "LeaveOneOutRidge",
     "Method",
@@ -46,6 +46,7 @@ __all__ = [
     "Share",
     "Stage",
     "Task",
+    "TextTower",
     "TrainedMethod",
     "TrainingSettings",
     "Tree",
@@ -54,6 +55,8 @@ __all__ = [
     "WideHead",
     "adamw",
     "cosine",
+    "follow",
+    "frozen_copy",
     "inner",
     "kmeans",
     "labelled_accuracy",
@@ -65,6 +68,7 @@ __all__ = [
     "samplers",
     "semi_supervised_kmeans",
     "sgd",
+    "tokenise",
     "unit",
     "ward",
     "within_class_whitening",

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -6,16 +7,21 @@ from PIL import Image
 
 from gcdbench.authoring.registry import Registry
 from gcdbench.backbones.catalogue import BACKBONES, TINY
+from gcdbench.backbones.room import Room
 from gcdbench.data.dataset import Dataset
 from gcdbench.data.splits import make_split
-from gcdbench.plugin import Batch, Epoch, unit
+from gcdbench.plugin import Draw, Epoch, unit
+from gcdbench.running.companies import companies
 from gcdbench.running.contract import CORPUS, PRESET, tiny_dataset
 from gcdbench.running.job import Job
+from gcdbench.running.memory import Budget
+from gcdbench.running.plan import make_plan
 from gcdbench.running.problem import Problem
+from gcdbench.running.request import Request
 from gcdbench.running.solve import solve_together
 from gcdbench.runtime.compute import choose_compute
-from gcdbench.training.checkpoint import Checkpoint
-from gcdbench.training.trainer import Trainer
+from gcdbench.training.step import host_half
+from gcdbench.training.trainer import build
 
 ROOT = Path(__file__).parents[1]
 CPU = choose_compute("cpu", "fp32")
@@ -60,18 +66,37 @@ def tiny_job(name, problem=None, k="true", curve=False, **settings):
     )
 
 
-def solved(*jobs):
-    outcomes = dict(solve_together(jobs, lambda _: Checkpoint(None)))
+def solved(*jobs, room=None):
+    """Side by side where they can be, as in a command."""
+    outcomes = {}
+    for company in companies(jobs, Budget(10**11, 0, 0, False)):
+        outcomes |= solve_together(replace(company, room=room or Room()))
     for outcome in outcomes.values():
         if isinstance(outcome, Exception):
             raise outcome
     return [outcomes[job] for job in jobs]
 
 
+def built(job):
+    method = job.new_method(context := job.new_context())
+    if job.stages:
+        build(method, context)
+    return method
+
+
+def batch_of(method, images, epoch):
+    return host_half(
+        Draw(images, epoch.views(images, epoch.stage.views), epoch), method.task._context
+    )
+
+
+def total(loss):
+    return sum(loss.values()) if isinstance(loss, dict) else loss
+
+
 def first_batch(name, protocol="standard", epoch_number=0, **settings):
     """A built method without dropout, and a batch of its last stage, after its hook."""
-    method = tiny_job(name, tiny_problem(protocol), batch_size=12, **settings).new_method()
-    Trainer(method, [], None, None, None)._build()
+    method = built(tiny_job(name, tiny_problem(protocol), batch_size=12, **settings))
     for module in method.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
@@ -80,13 +105,20 @@ def first_batch(name, protocol="standard", epoch_number=0, **settings):
     if stage.before_epoch:
         with torch.no_grad():
             stage.before_epoch(epoch)
-    images = epoch.sample()[0]
-    views = epoch.views(images, 2)
-    return method, Batch(images, views, task.labels[views.images], epoch)
+    return method, batch_of(method, epoch.sample()[0], epoch)
+
+
+def tiny_store(compute=CPU):
+    return tiny_problem(compute=compute).inputs.store(BACKBONES[TINY], 16)
+
+
+def plan_of(*arguments, on_gpus=False, **options):
+    request = Request.of(**dict(zip(("methods", "dataset"), arguments, strict=True)), **options)
+    return make_plan(request, CPU, on_gpus)
 
 
 def assert_same_loss_and_gradients(ours, expected, parameters, tolerance=1e-4):
-    parameters = list(parameters)
+    parameters, ours = list(parameters), total(ours)
     flat = [
         torch.cat(
             [g.flatten() for g in torch.autograd.grad(loss, parameters, materialize_grads=True)]

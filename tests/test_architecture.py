@@ -34,7 +34,9 @@ def test_no_import_runs_against_the_flow():
     assert backwards == []
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("methods/*/*.py")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "path", [*ROOT.glob("methods/*/*.py"), *ROOT.glob("examples/*.py")], ids=lambda p: p.stem
+)
 def test_methods_use_only_the_public_api(path):
     assert imported(path) <= {"plugin"}
     assert not re.search(r"(?<!gcdbench_methods)\._[a-z]", path.read_text("utf-8"))

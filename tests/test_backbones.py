@@ -9,15 +9,19 @@ from PIL import Image
 from torchvision import transforms as T
 
 from gcdbench.backbones import encoder as encoder_module
-from gcdbench.backbones.catalogue import BACKBONES, TINY, Backbone, find_backbone, stored_backbone
+from gcdbench.backbones.catalogue import BACKBONES, TINY, Backbone
 from gcdbench.backbones.fold import can_fold
-from gcdbench.backbones.network import Network, geometry
+from gcdbench.backbones.loader import ImageSet, ViewLoader
+from gcdbench.backbones.names import find_backbone, stored_backbone
+from gcdbench.backbones.network import PIXELS, geometry
+from gcdbench.backbones.tail import Tail, frozen_features
+from gcdbench.backbones.token_store import TokenStore
 from gcdbench.backbones.trunk import Trunk
-from gcdbench.backbones.views import ImageSet, ViewLoader
+from gcdbench.backbones.views import CENTRE, Alike
 from gcdbench.plugin import CROP_AND_FLIP, Augment, Encoder, GcdbenchError, Tuning, Views
 from gcdbench.runtime.compute import choose_compute
 from gcdbench_methods.fsgcd import Adapter
-from helpers import CPU, assert_same_loss_and_gradients, tiny_problem
+from helpers import CPU, assert_same_loss_and_gradients, tiny_store
 
 SHAPE = geometry(BACKBONES[TINY], 16)
 SMALL = {
@@ -28,10 +32,6 @@ SMALL = {
     "depth": 3,
     "num_classes": 0,
 }
-
-
-def tiny_trunk(compute=CPU):
-    return tiny_problem(compute=compute).inputs.trunk(BACKBONES[TINY], 16)
 
 
 def bank_views(images):
@@ -57,42 +57,42 @@ def test_trunk_and_tail_equal_the_whole_model(options, foldable, cut):
     for parameter in model.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
     assert can_fold(model) == foldable
-    network, mix = (
-        Network(model, replace(SHAPE, foldable=foldable)),
-        torch.randn_like(model(pixels)),
-    )
-    ours = network.tail(network.trunk(pixels, cut), cut)
+    trunk, mix = tiny_store().trunk, torch.randn_like(model(pixels))
+    trunk.model, trunk.shape = model, replace(SHAPE, foldable=foldable)
+    end = trunk.shape.cut(cut)
+    [ours] = Tail(trunk, Tuning(0))._run(trunk.forward(model, pixels, end), end, foldable)
     assert_same_loss_and_gradients(
         (ours * mix).sum(), (model(pixels) * mix).sum(), model.parameters()
     )
 
 
 @pytest.mark.parametrize("memory", [1e9, 1])
-def test_adapters_run_beside_each_mlp_with_or_without_recomputation(memory, monkeypatch):
+@pytest.mark.parametrize("blocks", [0, 1])
+def test_adapters_run_beside_each_mlp_with_or_without_recomputation(memory, blocks, monkeypatch):
     monkeypatch.setattr(encoder_module, "ACTIVATION_BYTES", memory)
-    trunk, views = tiny_trunk(), bank_views(range(9))
-    trunk.chunk_rows = 4
-    encoder, model = Encoder(trunk, Tuning(0, Adapter)).eval(), trunk.network.model
-    x = model._pos_embed(model.patch_embed(trunk.loader.load(views)))
+    store, views = tiny_store(), bank_views(range(9))
+    store.trunk.chunk_rows = 4
+    encoder, model = Encoder(store, Tuning(blocks, Adapter, not blocks)).eval(), store.trunk.model
+    x = model._pos_embed(model.patch_embed(encoder.pixels(views)))
     for block, adapter in zip(model.blocks, encoder.adapters, strict=True):
         x = x + block.attn(block.norm1(x))
         x = x + block.mlp(block.norm2(x)) + 0.1 * adapter.up(adapter.down(x).relu())
     expected = model.forward_head(model.norm(x))
     assert_same_loss_and_gradients(
-        encoder(views).sin().sum(), expected.sin().sum(), encoder.parameters()
+        encoder(views).sin().sum(), expected.sin().sum(), encoder.adapters.parameters()
     )
 
 
 def test_a_model_that_cannot_be_cut_trains_on_the_plain_path():
-    backbone = Backbone("beit", "beit_base_patch16_224", "", pretrained=False)
-    trunk, views = Trunk(tiny_trunk().images, backbone, 16, CPU), bank_views(range(4))
-    encoder = Encoder(trunk, Tuning()).eval()
+    backbone = Backbone("beit", "beit_base_patch16_224", "", pretrained=False, is_tiny=True)
+    trunk, views = Trunk(backbone, 16, CPU), bank_views(range(4))
+    encoder = Encoder(store := TokenStore(trunk, tiny_store().images), Tuning()).eval()
     assert not trunk.shape.cuttable
-    torch.testing.assert_close(encoder(views), trunk.network.model(trunk.loader.load(views)))
+    torch.testing.assert_close(encoder(views), trunk.model(encoder.pixels(views)))
     encoder(views).sum().backward()
     assert all(parameter.grad is not None for parameter in encoder.parameters())
-    with pytest.raises(GcdbenchError, match="Adapters need"):
-        Encoder(trunk, Tuning(0, Adapter))
+    with pytest.raises(GcdbenchError, match="plain ViT blocks"):
+        Encoder(store, Tuning(0, Adapter))
 
 
 @pytest.mark.parametrize("size", [(50, 37), (20, 91), (8, 8)])
@@ -106,12 +106,12 @@ def test_views_are_torchvisions_resize_crop_and_flip(size):
     ]
     resized = T.Compose(steps)(image)
     torch.testing.assert_close(
-        loader.load(Views.centred(np.array([0])))[0], T.CenterCrop(16)(resized)
+        loader.load(Alike(np.array([0]), np.array([0]), CENTRE, True))[0], T.CenterCrop(16)(resized)
     )
 
     crops = resized.unfold(1, 16, 1).unfold(2, 16, 1).flatten(1, 2).transpose(0, 1)
     possible = torch.cat([crops, crops.flip(3)]).flatten(1)
-    drawn = loader.load(Views(np.zeros(60, np.int64), np.arange(60), CROP_AND_FLIP, False))
+    drawn = loader.load(Alike(np.zeros(60, np.int64), np.arange(60), CROP_AND_FLIP, False))
     gaps, which = (drawn.flatten(1)[:, None] - possible).abs().amax(2).min(1)
     assert gaps.max() < 1e-5
     assert 15 < (which >= len(crops)).sum() < 45
@@ -120,31 +120,15 @@ def test_views_are_torchvisions_resize_crop_and_flip(size):
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_the_cache_never_changes_a_value(precision, monkeypatch):
-    compute, some = choose_compute("cpu", precision), [41, 3, 3, 17]
+    compute, some, cut = choose_compute("cpu", precision), bank_views([41, 3, 3, 17]), SHAPE.cut(2)
     monkeypatch.setenv("GCDBENCH_CACHE_GB", "0")
-    uncached = (
-        tiny_trunk(compute).tokens(bank_views(some), 2),
-        tiny_trunk(compute).features(bank_views(some)),
-    )
+    uncached = tiny_store(compute).tokens(some, cut), tiny_store(compute).features()
     monkeypatch.delenv("GCDBENCH_CACHE_GB")
-    tiny_trunk(compute).tokens(bank_views(range(60)), 2)
-    tiny_trunk(compute).features(bank_views(range(60)))
-    monkeypatch.setattr(Network, "load", None)
-    assert torch.equal(tiny_trunk(compute).tokens(bank_views(some), 2), uncached[0])
-    assert torch.equal(tiny_trunk(compute).features(bank_views(some)), uncached[1])
-
-
-@pytest.mark.parametrize("budget", [0, 10**9])
-def test_tokens_kept_in_device_memory_equal_those_from_disk(budget):
-    trunk, views = tiny_trunk(), bank_views([5, 9, 5, 2])
-    expected, asked = trunk.tokens(views, 2), []
-    trunk._gpu_budget = budget
-    for _ in range(2):
-        tokens = trunk._tokens_in_memory(
-            views, 2, lambda rows: asked.append(rows) or expected[rows], True
-        )
-        assert torch.equal(tokens, expected)
-    assert len(asked) == (1 if budget else 2)
+    tiny_store(compute).tokens(bank_views(range(60)), cut)
+    tiny_store(compute).features()
+    monkeypatch.setattr(Trunk, "model", None)
+    assert torch.equal(tiny_store(compute).tokens(some, cut), uncached[0])
+    assert torch.equal(tiny_store(compute).features(), uncached[1])
 
 
 def test_backbones_by_name():
@@ -157,7 +141,7 @@ def test_backbones_by_name():
 
 def test_a_frozen_copy_of_an_encoder_follows_updates_to_its_weights():
     student, views = (
-        Encoder(tiny_trunk(choose_compute("cpu", "bf16")), Tuning()),
+        Encoder(tiny_store(choose_compute("cpu", "bf16")), Tuning()),
         bank_views(range(4)),
     )
     teacher = copy.deepcopy(student).requires_grad_(False)
@@ -171,11 +155,11 @@ def test_a_frozen_copy_of_an_encoder_follows_updates_to_its_weights():
 
 @pytest.mark.parametrize("name", ["vit_small_patch16_dinov3", "vit_base_patch16_dinov3.lvd1689m"])
 def test_dinov3_gives_its_cls_token(name):
-    backbone = replace(find_backbone(name), pretrained=False)
-    network, pixels = Network.load(backbone, geometry(backbone, 16), CPU), torch.randn(2, 3, 16, 16)
-    model = network.model
+    backbone = replace(find_backbone(name), pretrained=False, is_tiny=True)
+    trunk, pixels = Trunk(backbone, 16, CPU), torch.randn(2, 3, 16, 16)
+    model = trunk.model
     expected = model.head(model.forward_features(pixels)[:, 0])
-    torch.testing.assert_close(network.tail(network.trunk(pixels, 2), 2), expected)
+    torch.testing.assert_close(frozen_features(trunk, pixels, PIXELS), expected)
     assert stored_backbone(backbone.name).pool_cls
 
 

@@ -9,6 +9,7 @@ from gcdbench.runtime.clock import Clock, charge
 from gcdbench.storage import cache
 from gcdbench.storage.files import fingerprint
 from gcdbench.storage.row_cache import RowCache
+from gcdbench.storage.tariff import Tariff
 
 
 def fetch(keys, name="rows", kind="features", fail_at=None):
@@ -21,7 +22,7 @@ def fetch(keys, name="rows", kind="features", fail_at=None):
         computed.extend(keys[positions].tolist())
         return keys[positions, None].repeat(1000, 1).astype(np.float32)
 
-    rows = RowCache(kind, name, (1000,), np.float32).fetch(
+    rows = Tariff(RowCache(kind, name, (1000,), np.float32)).fetch(
         keys, compute, piece_rows=2, description=""
     )
     assert (rows == keys[:, None]).all()
@@ -49,7 +50,7 @@ def test_an_interrupted_fill_keeps_its_finished_pieces():
 
 
 def only_piece():
-    [piece] = cache.cache_root().rglob("*.gcdbench")
+    [piece] = cache.cache_root().rglob("*-*.gcdbench")
     return piece
 
 
@@ -66,7 +67,7 @@ def test_a_cut_piece_is_computed_again():
     assert fetch([1, 2]) == []
 
 
-@pytest.mark.parametrize("at", [0, 8, 16, 24, 31, 32, 4000, -1])
+@pytest.mark.parametrize("at", [0, 8, 16, 23, 24, 4000, -1])
 def test_a_piece_with_any_bit_changed_is_computed_again(at):
     fetch([1, 2])
     flip(only_piece(), at)
@@ -86,7 +87,7 @@ def test_a_piece_damaged_between_two_reads_is_noticed():
 def test_a_piece_of_another_entry_is_not_read():
     fetch([1], name="other")
     stray = only_piece()
-    (folder := RowCache("features", "rows", (1000,), np.float32)._folder).mkdir()
+    (folder := RowCache("features", "rows", (1000,), np.float32).folder).mkdir()
     stray.rename(folder / stray.name)
     assert fetch([1]) == [1]
 
@@ -191,7 +192,7 @@ def test_rows_made_from_cached_rows_cost_what_those_did(paid_before):
         with (clock := Clock()).running():
             if compute and paid_before:
                 charge("tokens", 100.0)
-            RowCache("features", name, (1,), np.uint64).fetch(
+            Tariff(RowCache("features", name, (1,), np.uint64)).fetch(
                 key, compute, piece_rows=1, description=""
             )
         return clock.reused_seconds

@@ -138,7 +138,6 @@ def test_unreachable_weights_fail_their_methods_and_no_others(cli, photos, tmp_p
 
     monkeypatch.setattr(weights, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(weights, "hf_hub_download", unreachable)
-    weights.weights_digest.cache_clear()
     outcome = cli("run --methods kmeans,ss-kmeans --dataset photos --backbone dino,random-tiny")
     assert outcome.status == 1
     assert "To download: dino weights" in outcome.err

@@ -5,12 +5,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gcdbench.backbones.catalogue import BACKBONES, TINY
-from gcdbench.running.solve import solve
+from gcdbench.running.solve import Attendance, solve
 from gcdbench.runtime.clock import Clock
 from gcdbench.runtime.compute import choose_compute
-from gcdbench.training.checkpoint import Checkpoint
-from helpers import tiny_job, tiny_problem
+from helpers import tiny_job, tiny_problem, tiny_store
 
 BF16 = choose_compute("cpu", "bf16")
 
@@ -45,7 +43,8 @@ class Copies(TorchFunctionMode):
 
     def __torch_function__(self, function, types, arguments=(), options=None):
         to_host = function is torch.Tensor.to and "cpu" in (*arguments, *(options or {}).values())
-        if to_host or function.__name__ in ("cpu", "numpy", "tolist", "__array__"):
+        is_copy = to_host or function.__name__ in ("cpu", "numpy", "tolist", "__array__")
+        if is_copy and arguments[0].dtype != torch.uint8:  # Pixels start on the host.
             self.seen.append(function)
         return function(*arguments, **options or {})
 
@@ -71,7 +70,7 @@ def test_the_detectors_see_a_wait(read):
 @pytest.mark.parametrize("name", ["gcd", "simgcd", "cms", "fsgcd", "vlm-ncd", "selex", "uno+"])
 def test_no_training_step_waits_for_the_device(name):
     job = tiny_job(name, tiny_problem(compute=BF16), batch_size=10)
-    steps = solve(job, Checkpoint(None), Clock())
+    steps = solve(job, job.new_context(), Attendance(), Clock())
     while next(steps) != (-1, 0, 0):
         pass
     with Waits() as waits, Copies() as copies:
@@ -81,10 +80,8 @@ def test_no_training_step_waits_for_the_device(name):
 
 
 def test_the_trunk_compiles_as_one_graph():
-    network = tiny_problem(compute=BF16).inputs.trunk(BACKBONES[TINY], 16).network
-    pixels, compiled = (
-        torch.randn(4, 3, 16, 16),
-        torch.compile(network.trunk, fullgraph=True, backend="eager"),
-    )
+    trunk, pixels = tiny_store(BF16).trunk, torch.randn(4, 3, 16, 16)
+    arguments = trunk.model, pixels, trunk.shape.cut(2)
+    compiled = torch.compile(trunk.forward, fullgraph=True, backend="eager")
     with torch.no_grad(), BF16.autocast():
-        assert torch.equal(compiled(pixels, 2), network.trunk(pixels, 2))
+        assert torch.equal(compiled(*arguments), trunk.forward(*arguments))

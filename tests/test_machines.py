@@ -15,12 +15,11 @@ import gcdbench
 from gcdbench import GcdbenchError
 from gcdbench.running import slurm
 from gcdbench.running.launch import Parcel
-from gcdbench.running.plan import make_plan
 from gcdbench.running.request import Request
 from gcdbench.runtime.compiling import compiled_if_possible
 from gcdbench.runtime.compute import choose_compute
 from gcdbench.runtime.process import allowed_cores
-from helpers import ON_PHOTOS
+from helpers import ON_PHOTOS, plan_of
 
 ON_VECTORS = "run --dataset vectors.npz --methods kmeans"
 
@@ -67,7 +66,7 @@ def test_a_task_that_asked_for_a_gpu_and_sees_none_fails_at_once(cli, vectors, s
 
 
 def test_a_task_can_be_requeued():
-    parcel = Parcel(Request(["digits"]), frozenset())
+    parcel = slurm.SlurmTask(Parcel(Request(), frozenset()), needs_gpu=False)
     assert parcel.checkpoint().function is parcel
 
 
@@ -148,12 +147,12 @@ def test_without_a_compiler_the_plain_function_runs(monkeypatch, capsys):
 
     monkeypatch.setattr(torch, "compile", lambda *_, **__: fail)
     double = compiled_if_possible(lambda x: 2 * x)
-    assert (double(1), double(2)) == (2, 4)
+    assert (double(torch.tensor(1)), double(torch.tensor(2))) == (2, 4)
     assert capsys.readouterr().err.count("uncompiled") == 1
 
 
 def test_digits_are_quick_on_a_gpu_too(photos):
-    plan = make_plan(Request(["digits", photos], ["kmeans"], device="cpu"), on_gpus=True)
+    plan = plan_of("kmeans", ["digits", photos], on_gpus=True)
     assert [job.problem.preset.name for job in plan.jobs] == ["quick", "paper"]
 
 

@@ -13,9 +13,18 @@ from sklearn.metrics import adjusted_rand_score
 
 import equations
 from equations import mean, other
-from gcdbench.plugin import Batch, unit
+from gcdbench.plugin import Draw, unit
 from gcdbench.results.matching import matched_accuracy
-from helpers import assert_same_loss_and_gradients, first_batch, solved, tiny_job, tiny_problem
+from gcdbench.training.step import host_half
+from helpers import (
+    assert_same_loss_and_gradients,
+    batch_of,
+    built,
+    first_batch,
+    solved,
+    tiny_job,
+    tiny_problem,
+)
 
 
 def same(method, ours, expected, tolerance=1e-4):
@@ -95,6 +104,7 @@ def test_cms_keeps_the_round_that_is_best_on_the_labelled_images():
 def test_fsgcd_second_stage_loss(affinity_grad):
     method, batch = first_batch("fsgcd", affinity_grad=affinity_grad)
     twin, labels = copy.deepcopy(batch.epoch.rng), method.pseudo_labels[batch.views.images]
+    batch = host_half(Draw(batch.images, batch.views, batch.epoch), method.task._context)
     free = np.flatnonzero(labels < 0)
     assert len(free) > 2
     views = replace(batch.epoch, rng=twin).views(method.neighbour[batch.images[labels[:12] < 0]], 2)
@@ -115,12 +125,11 @@ def test_fsgcd_first_stage_draws_triplets_by_class_and_skips_a_single_class():
     method, batch = first_batch("fsgcd")
     epoch = replace(batch.epoch, stage=method.stages()[0])
 
-    def batch_of(images):
-        return Batch(images, epoch.views(images), method.task.labels[images], epoch)
-
     first, second = (np.flatnonzero(method.labels == label) for label in (0, 1))
-    assert method.pretrain_loss(batch_of(first)) is None
-    pair = batch_of(np.array([first[0], second[0]]))  # Each can only be its own positive.
+    assert batch_of(method, first, epoch) is None
+    pair = batch_of(
+        method, np.array([first[0], second[0]]), epoch
+    )  # Each can only be its own positive.
     a, b = unit(method.head(method.encoder(pair.views)))
     same(
         method,
@@ -161,7 +170,7 @@ def test_vlm_ncd_joins_the_image_with_the_mean_of_its_nearest_captions():
 
 @pytest.mark.parametrize("quantile", [0.1, 0.9])
 def test_vlm_ncd_two_stage_filters_by_leave_one_out_text_prototypes(quantile):
-    method = tiny_job("vlm-ncd", finetune=False, threshold_quantile=quantile).new_method()
+    method = built(tiny_job("vlm-ncd", finetune=False, threshold_quantile=quantile))
     labels, text = method.task.labels, unit(torch.randn(60, 8) + 0.5)
     clusters = method.filter_then_cluster(torch.randn(60, 4), text).clusters
     own = [

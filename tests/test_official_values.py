@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 
-from helpers import first_batch
+from helpers import first_batch, total
 
 OFFICIAL = json.loads(Path(__file__).with_name("official_values.json").read_text("utf-8"))
 TOLERANCE = 1e-4
@@ -101,7 +101,14 @@ def our_loss(name, stage, epoch, settings):
     images = IMAGES if stage.views == 2 else IMAGES[LABELS[IMAGES] >= 0]
     rows = views(images, stage.views)
     labels = torch.from_numpy(LABELS[rows.images])
-    loss = stage.loss(SimpleNamespace(images=images, views=rows, labels=labels, epoch=epoch))
+    batch = SimpleNamespace(images=images, views=rows, labels=labels, epoch=epoch)
+    prepared = stage.prepare(batch) if stage.prepare else {}
+    batch.extra = {
+        k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in prepared.items()
+    }
+    batch.real = {"anchors": torch.ones(len(prepared.get("anchors", ())), dtype=torch.bool)}
+    batch.positions = torch.from_numpy(rows.images)
+    loss = total(stage.loss(batch))
     return loss, {"features": method.encoder.features, **heads}
 
 

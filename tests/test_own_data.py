@@ -121,7 +121,7 @@ def test_a_changed_added_or_renamed_image_never_reuses_the_wrong_work(cli, photo
     def cached_rows():
         return sum(
             int(p.stem.rpartition("-")[2])
-            for p in (tmp_path / "cache/features").rglob("*.gcdbench")
+            for p in (tmp_path / "cache/features").rglob("*-*.gcdbench")
         )
 
     assert (fingerprints(), cached_rows()) == (1, 60)

@@ -11,9 +11,12 @@ import torch
 
 import gcdbench
 from gcdbench.backbones.catalogue import BACKBONES
+from gcdbench.backbones.loader import ImageSet
+from gcdbench.backbones.network import PIXELS
 from gcdbench.backbones.text import TextEncoder
+from gcdbench.backbones.token_store import TokenStore
 from gcdbench.backbones.trunk import Trunk
-from gcdbench.backbones.views import ImageSet, Views
+from gcdbench.backbones.views import Views
 from gcdbench.data.catalogue import load_dataset
 from gcdbench.data.corpora import open_corpus
 from gcdbench_splits import cifar100_development_part, fingerprints
@@ -29,20 +32,22 @@ COPIES = {
 }
 
 
-@pytest.mark.parametrize("name", ["dino", "clip", "dinov2", "dinov2-small"])
+@pytest.mark.parametrize("name", ["dino", "clip", "dinov2", "dinov2-reg", "dinov2-small"])
 @torch.no_grad()
 def test_features_equal_those_of_the_plain_model(name):
     digits, views = load_dataset("digits"), Views.centred(np.arange(2))
-    trunk = Trunk(ImageSet(digits.items.load, digits.keys), BACKBONES[name], 224, CPU)
+    store = TokenStore(
+        Trunk(BACKBONES[name], 224, CPU), ImageSet(digits.items.load, digits.keys[:2])
+    )
     if name == "clip":
         model = open_clip.create_model("ViT-B-16-quickgelu", pretrained="openai").visual
     else:
         model = timm.create_model(
             BACKBONES[name].timm_name, pretrained=True, num_classes=0, img_size=224
         )
-    expected = model.eval()(trunk.loader.load(views))
-    assert trunk.shape.foldable
-    assert (trunk.features(views) - expected).norm() < 1e-3 * expected.norm()
+    expected = model.eval()(store.tokens(views, PIXELS))
+    assert store.trunk.shape.foldable
+    assert (store.features() - expected).norm() < 1e-3 * expected.norm()
 
 
 @torch.no_grad()

@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 
 import gcdbench
-from gcdbench.backbones import trunk
-from gcdbench.running.solve import solve_together
+from gcdbench.backbones import token_store
+from gcdbench.backbones.room import Room
+from gcdbench.running.companies import Company
+from gcdbench.running.solve import Attendance, solve_together
 from gcdbench.training.checkpoint import Checkpoint
 from gcdbench_methods.simgcd import SimGcd
 from helpers import ON_PHOTOS, tiny_job
@@ -27,7 +29,7 @@ _processes.set_forkserver_preload(
 def work(photos, folder, die_at_write=None):
     """Fills caches, trains with a checkpoint after each epoch, and writes three results."""
     os.environ["GCDBENCH_CACHE"] = str(folder / "cache")
-    trunk.PIECE_ROWS = 16
+    token_store.PIECE_ROWS = 16
     Checkpoint.__init__.__defaults__ = (math.inf,)
     writes, fsync = [], os.fsync
 
@@ -131,7 +133,8 @@ def test_a_checkpoint_with_a_changed_bit_is_never_resumed(tmp_path, share, capsy
     path, job = tmp_path / "state", tiny_job("simgcd", epochs=2)
 
     def train():
-        [(_, solution)] = solve_together([job], lambda _: Checkpoint(lambda: path, math.inf))
+        attendance = Attendance(Checkpoint(lambda: path, math.inf))
+        [(_, solution)] = solve_together(Company([job], Room()), {job: attendance})
         return solution.assignment.features
 
     clean, content = train(), bytearray(path.read_bytes())

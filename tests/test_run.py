@@ -7,11 +7,10 @@ import pytest
 import gcdbench
 from gcdbench.authoring.registry import Registry
 from gcdbench.backbones.catalogue import TINY
-from gcdbench.backbones.views import ViewLoader
+from gcdbench.backbones.loader import ViewLoader
 from gcdbench.running import estimate, execute, memory
-from gcdbench.running.plan import make_plan
-from gcdbench.running.request import Request
-from helpers import ON_PHOTOS, ROOT, write_image
+from gcdbench.running.companies import bundles, companies
+from helpers import CPU, ON_PHOTOS, ROOT, plan_of, write_image
 from test_plugins import write_plugin
 
 
@@ -55,7 +54,9 @@ def test_a_repeat_does_only_the_missing_work(cli, vectors):
 def test_protocols_in_one_command_embed_each_image_once(photos, monkeypatch):
     loaded, load = [], ViewLoader.load
     monkeypatch.setattr(
-        ViewLoader, "load", lambda self, views: loaded.append(len(views)) or load(self, views)
+        ViewLoader,
+        "load",
+        lambda self, views: loaded.append(len(views.images)) or load(self, views),
     )
     gcdbench.run("kmeans", photos, backbone=TINY, protocol="longtail,standard,fewshot")
     assert sum(loaded) == 60
@@ -66,8 +67,9 @@ def test_the_plan_counts_images_that_protocols_share_once(photos, monkeypatch):
     monkeypatch.setattr(estimate, "CLUSTERING_PASSES", 0)
 
     def flops(*protocols):
-        request = Request([photos], ["kmeans"], protocols, backbones=[TINY])
-        return [seconds - 1 for seconds in estimate.expected_seconds(make_plan(request).jobs)]
+        jobs = plan_of("kmeans", photos, protocol=protocols, backbone=TINY).jobs
+        planned = companies(jobs, memory.find_budget(CPU))
+        return [seconds - 1 for seconds in estimate.expected_seconds(planned).values()]
 
     [whole], (part, rest, again) = flops("standard"), flops("longtail", "standard", "fewshot")
     assert 0 < part < whole
@@ -151,7 +153,7 @@ def test_mistakes_are_refused_before_any_work(cli, photos, tmp_path, options, me
 
 
 def test_a_job_that_cannot_fit_is_refused_with_the_estimate(cli, vectors, monkeypatch):
-    monkeypatch.setattr(memory, "memory_limit", lambda _: 1e9)
+    monkeypatch.setattr(memory, "host_bytes", lambda: 1e9)
     assert "needs about 1.5 GB of memory" in cli("run --dataset vectors.npz").err
 
 
@@ -197,12 +199,9 @@ def test_ctrl_c_exits_cleanly(cli, vectors, monkeypatch):
 
 
 def test_jobs_that_share_a_trunk_stay_together(photos):
-    request = Request(
-        [photos], ["gcd", "simgcd", "fsgcd", "kmeans"], seeds=[0, 1], backbones=[TINY]
-    )
+    plan = plan_of("gcd,simgcd,fsgcd,kmeans", photos, seeds=[0, 1], backbone=TINY)
     grouped = [
-        [(job.method_type.name, job.seed) for job in bundle]
-        for bundle in execute.bundles(make_plan(request).jobs)
+        [(job.method_type.name, job.seed) for job in bundle] for bundle in bundles(plan.jobs)
     ]
     assert grouped == [
         [("gcd", 0), ("simgcd", 0)],

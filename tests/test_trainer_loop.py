@@ -14,7 +14,6 @@ EPOCHS, LR, FINAL_SHARE, WEIGHT_DECAY = 4, 0.05, 0.1, 0.02
 
 
 class SpySettings(TrainingSettings):
-    batches_per_step: int = 1
     decay_vectors: bool = True
 
 
@@ -31,11 +30,7 @@ class Spy(TrainedMethod):
     def stages(self):
         s = self.settings
         optimiser = sgd(s.weight_decay, s.decay_vectors)
-        return [
-            self.stage(
-                optimiser=optimiser, batches_per_step=s.batches_per_step, before_epoch=self.hook
-            )
-        ]
+        return [self.stage(optimiser=optimiser, before_epoch=self.hook)]
 
     def note(self, place):
         modes = {module.training for module in self.modules()}
@@ -112,7 +107,7 @@ def test_the_trainer_equals_a_plain_loop(batches_per_step, decay_vectors, curve)
 
 class TwoRates(Spy):
     def stages(self):
-        return [self.stage(optimiser=self.make, before_epoch=self.hook)]
+        return [self.stage(optimiser=self.make, before_epoch=self.hook, after_step=self.read)]
 
     def make(self, parameters):
         groups = [
@@ -122,8 +117,7 @@ class TwoRates(Spy):
         self.optimiser, self.rates = torch.optim.SGD(groups), []
         return self.optimiser
 
-    def hook(self, epoch):
-        super().hook(epoch)
+    def read(self, draw):
         self.rates += [group["lr"] for group in self.optimiser.param_groups]
 
 

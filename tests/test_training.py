@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from gcdbench.backbones.network import Network
+from gcdbench.backbones.trunk import Trunk
 from gcdbench.data.presets import PRESETS
 from gcdbench.plugin import Epoch, GcdbenchError, samplers
 from gcdbench.results.metrics import accuracy
@@ -65,8 +65,8 @@ def test_a_run_gives_the_same_result_alone_and_in_company(views):
 
 
 def test_runs_in_company_pass_each_view_through_the_trunk_once(monkeypatch):
-    passes, trunk = [], Network.trunk
-    monkeypatch.setattr(Network, "trunk", lambda *arguments: passes.append(1) or trunk(*arguments))
+    passes, trunk = [], Trunk.tokens
+    monkeypatch.setattr(Trunk, "tokens", lambda *arguments: passes.append(1) or trunk(*arguments))
     problem = tiny_problem()
     solved(*(tiny_job("simgcd", problem, epochs=2, batch_size=20, lr=lr) for lr in (0.1, 0.2, 0.3)))
     assert len(passes) == 2 * 3 + 1  # Two epochs of three steps, and the evaluation view.

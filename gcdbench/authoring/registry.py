@@ -72,6 +72,7 @@ class Source:
         if self.module is None:
             assert self.path
             code = OwnCode(self.path.parent)
+            code.file = str(self.path)
             return code, code.load(partial(_import_file, self.path))
         import_module = partial(importlib.import_module, self.module)
         if self.path and (name := released.method_source(self.path.resolve())):
@@ -199,6 +200,8 @@ def _read_names(path: Path) -> list[tuple[str, str]]:
             ):
                 if not importlib.util.find_spec(module.partition(".")[0]):
                     return []
+                if module.startswith(f"{BUILT_IN.name}."):  # It may build on another method.
+                    bases |= {alias.asname or alias.name for alias in node.names}
             case ast.ClassDef(body=body):
                 is_method = any(
                     ast.unparse(base).rpartition(".")[2] in bases for base in node.bases

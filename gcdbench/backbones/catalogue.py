@@ -1,10 +1,9 @@
 """The backbones by name. Importing this does not import torch."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
-from gcdbench.errors import unknown
-
-_CLS = "+cls"
+CLS_SUFFIX = "+cls"
 
 
 @dataclass(frozen=True)
@@ -18,10 +17,16 @@ class Backbone:
     pretrained: bool = True
     resolution: int = 224
     pool_cls: bool = False  # Read the CLS token, where timm would take the mean of the patches.
+    hub: str | None = None  # The Hugging Face repository, if it is not the one that timm names.
+    file: Path | None = None  # Local weights.
+    stated: str = "{}"  # The arguments that its config.json gives timm, as JSON.
+    typed: str | None = None  # What finds it again, where its name cannot.
+    is_tiny: bool = False
 
     @property
     def architecture(self) -> str:
-        return self.timm_name + _CLS * self.pool_cls
+        stated = "" if self.stated == "{}" else f" {self.stated}"
+        return self.timm_name + CLS_SUFFIX * self.pool_cls + stated
 
 
 TINY = "random-tiny"
@@ -42,6 +47,12 @@ BACKBONES = {
             bears_low_resolution=True,
         ),
         Backbone(
+            "dinov2-reg",
+            "vit_base_patch14_reg4_dinov2.lvd142m",
+            "DINOv2 ViT-B/14 with four registers",
+            bears_low_resolution=True,
+        ),
+        Backbone(
             "dinov2-small",
             "vit_small_patch14_dinov2.lvd142m",
             "DINOv2 ViT-S/14",
@@ -54,40 +65,10 @@ BACKBONES = {
             text_model=TINY,
             pretrained=False,
             resolution=16,
+            is_tiny=True,
         ),
     )
 }
-
-
-def find_backbone(name: str) -> Backbone:
-    """One of `BACKBONES`, or any pretrained timm model as its authors use it. Where timm's usual
-    name builds it another way, the backbone gets a name that says so."""
-    if name in BACKBONES:
-        return BACKBONES[name]
-    import timm
-
-    config = timm.get_pretrained_cfg(stored_backbone(name).timm_name)
-    assert config
-    if "QuickGELU" in str(config.notes) and "quickgelu" not in name:
-        name = f"{config.architecture}.{config.tag}".replace("_clip_", "_clip_quickgelu_")
-    elif "dinov3" in str(config.architecture) and not name.endswith(_CLS):
-        name += _CLS
-    return stored_backbone(name)
-
-
-def stored_backbone(name: str) -> Backbone:
-    """Exactly the backbone that a saved model names."""
-    if name in BACKBONES:
-        return BACKBONES[name]
-    import timm
-
-    timm_name = name.removesuffix(_CLS)
-    pattern = timm_name if "." in timm_name else f"{timm_name}.*"
-    if timm.is_model(timm_name) and timm.list_pretrained(pattern):
-        return Backbone(name, timm_name, "a timm model", pool_cls=name != timm_name)
-    error = unknown("backbone", name, BACKBONES)
-    error.args = (f"{error} The name of any pretrained timm ViT works too.",)
-    raise error
 
 
 def language_partner(backbone: Backbone) -> Backbone:

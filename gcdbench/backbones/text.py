@@ -19,9 +19,17 @@ from gcdbench.runtime.compute import Compute
 from gcdbench.runtime.matmul import inner, speed_up
 from gcdbench.storage.files import content_key, fingerprint
 from gcdbench.storage.row_cache import RowCache
+from gcdbench.storage.tariff import Tariff
 
 CPU_TOKENS_AT_ONCE = 2048
 GPU_TOKENS_AT_ONCE = 32768
+
+
+def tokenise(texts: Sequence[str]) -> Tensor:
+    """[texts, 77] token ids on the host, cut to CLIP's limit and padded with zeros."""
+    import open_clip
+
+    return open_clip.tokenize(list(texts))
 
 
 class TextEncoder:
@@ -48,7 +56,7 @@ class TextEncoder:
     def cached(self, captions: Sequence[str]) -> Tensor:
         """Unit vectors, rounded to half precision whether or not they came from the cache."""
         entry, keys = self.cache(captions)
-        vectors = entry.fetch(
+        vectors = Tariff(entry).fetch(
             keys,
             lambda rows: self.encode([captions[row] for row in rows]).half().cpu().numpy(),
             piece_rows=len(keys),
@@ -63,9 +71,7 @@ class TextEncoder:
         The attention mask is causal, so padding never reaches the end-of-text token that is read
         out. Captions of one length therefore go through together, with no padding at all.
         """
-        import open_clip
-
-        tokens = open_clip.tokenize(list(captions))
+        tokens = tokenise(captions)
         rows_of_length = defaultdict(list)
         for row, last in enumerate(tokens.argmax(1).tolist()):  # End-of-text has the highest id.
             rows_of_length[last + 1].append(row)
@@ -77,14 +83,14 @@ class TextEncoder:
         return F.normalize(vectors, dim=1)
 
     def _read_out(self, tokens: Tensor) -> Tensor:
-        model, length = self._model, tokens.shape[1]
+        model, length = self.model, tokens.shape[1]
         states = model.token_embedding(tokens) + model.positional_embedding[:length]
         with self.compute.autocast():
             states = model.transformer(states, attn_mask=model.attn_mask[:length, :length])
         return inner(model.ln_final(states[:, -1].float()), model.text_projection.T)
 
     @cached_property
-    def _model(self) -> Any:
+    def model(self) -> Any:
         import open_clip
         from safetensors import safe_open
 
@@ -101,9 +107,11 @@ class TextEncoder:
                 else torch.nn.GELU,
                 **config["text_cfg"],
             )
+        model.logit_scale = 100.0
         if self.backbone.pretrained:
             with safe_open(weights_path(self.backbone), "pt") as weights:
                 model.load_state_dict({key: weights.get_tensor(key) for key in model.state_dict()})
+                model.logit_scale = float(weights.get_tensor("logit_scale").exp())
         speed_up(
             model.eval().requires_grad_(False).to(self.compute.device), self.compute, fixed=True
         )

@@ -16,6 +16,8 @@ from gcdbench.storage.row_cache import RowCache
 
 def hub_file(backbone: Backbone) -> tuple[str, str]:
     """The Hugging Face repository and file that timm names, in its safetensors form."""
+    if backbone.hub:
+        return backbone.hub, "model.safetensors"
     config = timm.get_pretrained_cfg(backbone.timm_name)
     if config is None or not config.hf_hub_id:
         raise GcdbenchError(f"timm has no hub weights for '{backbone.name}'. Choose another.")
@@ -26,35 +28,43 @@ def hub_file(backbone: Backbone) -> tuple[str, str]:
 
 
 def needs_download(backbone: Backbone) -> bool:
-    return backbone.pretrained and not isinstance(try_to_load_from_cache(*hub_file(backbone)), str)
+    if backbone.file or not backbone.pretrained:
+        return False
+    return not isinstance(try_to_load_from_cache(*hub_file(backbone)), str)
 
 
 def weights_path(backbone: Backbone) -> Path:
-    """The local weight file. The network is touched only when it is not there yet."""
-    repository, filename = hub_file(backbone)
+    return backbone.file or fetch_from_hub(*hub_file(backbone), f"the {backbone.name} weights")
+
+
+def fetch_from_hub(repository: str, filename: str, what: str) -> Path:
+    """The network is touched only when the file is not here yet."""
     try:
-        offline = not needs_download(backbone)
+        offline = isinstance(try_to_load_from_cache(repository, filename), str)
         return Path(hf_hub_download(repository, filename, local_files_only=offline))
     except Exception as error:  # The hub client raises its own and its HTTP library's errors.
         raise GcdbenchError(
-            f"Could not download the {backbone.name} weights from "
+            f"Could not download {what} from "
             f"https://huggingface.co/{repository} ({type(error).__name__}). Check the connection, "
             f"or run `hf download {repository} {filename}` on another machine and point HF_HOME "
             "at a copy of its cache."
         ) from error
 
 
-@cache
 def weights_digest(backbone: Backbone) -> str:
     """The SHA-256 of the weight file, as the hub shows it."""
     if not backbone.pretrained:
         return "random"
     path = weights_path(backbone)
+    return _file_digest(path, file_stamp(path))
 
+
+@cache
+def _file_digest(path: Path, stamp: int) -> str:
     def digest(_: object) -> np.typing.NDArray[np.uint8]:
         with path.open("rb") as file:
             return np.frombuffer(hashlib.file_digest(file, "sha256").digest(), np.uint8)[None]
 
-    stamp = np.array([file_stamp(path)], np.uint64)
+    keys = np.array([stamp], np.uint64)
     digests = RowCache("digests", "weights", (32,), np.uint8)
-    return digests.fetch(stamp, digest, piece_rows=1, description="Weights").tobytes().hex()
+    return digests.fetch(keys, digest, piece_rows=1, description="Weights").tobytes().hex()

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gcdbench.cli import authoring, discovery, housekeeping, reporting, running, scoring
+from gcdbench.cli import authoring, discovery, housekeeping, models, reporting, running, scoring
 from gcdbench.errors import describe
 from gcdbench.runtime.console import notice
 
@@ -24,7 +24,8 @@ app.command()(reporting.compare)
 app.command()(scoring.split)
 app.command()(scoring.score)
 app.command()(discovery.discover)
-app.command()(discovery.predict)
+app.command()(models.predict)
+app.command()(models.export)
 app.command("list")(housekeeping.list_names)
 app.command()(authoring.new)
 app.command()(authoring.check)

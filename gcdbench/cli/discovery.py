@@ -1,18 +1,11 @@
-"""The commands for a user's own photos: discover and predict."""
+"""The command for a user's own photos: discover."""
 
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from gcdbench import api
-from gcdbench.cli.options import emit, option
+from gcdbench.cli.options import Device, PhotoFolder, option
 from gcdbench.errors import GcdbenchError
-
-PhotoFolder = Annotated[
-    Path, typer.Argument(help="A folder of photos, at any depth.", metavar="PHOTOS")
-]
-Device = Annotated[str, option("auto, cpu or cuda:N.", metavar="NAME")]
 
 
 def discover(
@@ -45,14 +38,3 @@ def discover(
         device=device,
         seed=seed,
     )
-
-
-def predict(
-    model: Annotated[Path, typer.Argument(help="The --out folder of `discover`.", metavar="DIR")],
-    photos: PhotoFolder,
-    device: Device = "auto",
-) -> None:
-    """Place more photos in the groups that `discover` found, as CSV."""
-    from gcdbench.discovery.table import as_csv
-
-    emit(as_csv(api.predict(model, photos, device=device)))

@@ -74,7 +74,7 @@ def _list_backbones() -> None:
     from gcdbench.backbones.catalogue import BACKBONES
 
     _columns({name: backbone.description for name, backbone in BACKBONES.items()})
-    notice("The name of any pretrained timm ViT works too.")
+    notice("Any pretrained timm ViT, hf-hub:OWNER/NAME and a .safetensors file work too.")
 
 
 def _columns(rows: Mapping[str, str]) -> None:

@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
 from gcdbench.errors import GcdbenchError, unknown
+from gcdbench.running.request import Request
 from gcdbench.storage.files import write_output
 
 
@@ -15,27 +16,26 @@ def option(help: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar)
 
 
-DatasetName = Annotated[
-    str,
-    option(
-        "A name (see `list datasets`), a folder of class folders, or an .npz.",
-        "--dataset",
-        metavar="NAME|PATH",
-    ),
+def as_for_run(name: str, *flags: str) -> Any:
+    """The option that `run` has under this name."""
+    field = Request.model_fields[name]
+    metavar = cast(dict[str, str], field.json_schema_extra)["metavar"]
+    return option(
+        field.description or "", *flags or [f"--{name.replace('_', '-')}"], metavar=metavar
+    )
+
+
+DatasetName = Annotated[str, as_for_run("dataset")]
+ProtocolName = Annotated[str, as_for_run("protocol")]
+DataPath = Annotated[Path | None, as_for_run("data")]
+ResultsPath = Annotated[Path, as_for_run("results")]
+KnownClasses = Annotated[str | None, as_for_run("known_classes")]
+LabelledFraction = Annotated[float | None, as_for_run("labelled_fraction")]
+SplitSeed = Annotated[int, as_for_run("split_seed")]
+PhotoFolder = Annotated[
+    Path, typer.Argument(help="A folder of photos, at any depth.", metavar="PHOTOS")
 ]
-ProtocolName = Annotated[
-    str, option("standard, fewshot, ncd, longtail or longtail10.", "--protocol", metavar="NAME")
-]
-DataPath = Annotated[Path | None, option("A local copy of a named data set.", "--data")]
-ResultsPath = Annotated[Path, option("The folder of result files.", "--results")]
-KnownClasses = Annotated[
-    str | None,
-    option("Override the protocol's known classes: a count, or their names.", metavar="N|A,B"),
-]
-LabelledFraction = Annotated[
-    float | None, option("Override the share of known-class images with labels.")
-]
-SplitSeed = Annotated[int, option("Draw another labelled set. 0 is the official one.")]
+Device = Annotated[str, option("auto, cpu or cuda:N.", metavar="NAME")]
 SplitPreset = Annotated[
     str,
     option(
@@ -61,11 +61,6 @@ def one_of(kind: str, value: str, choices: Sequence[str]) -> str:
     if value not in choices:
         raise unknown(kind, value, choices)
     return value
-
-
-def comma_list(texts: str | Sequence[str] | None) -> list[str]:
-    joined = texts if isinstance(texts, str) else ",".join(texts or [])
-    return [part.strip() for part in joined.split(",") if part.strip()]
 
 
 def key_values(flag: str, entries: Sequence[str], example: str) -> list[tuple[str, str]]:

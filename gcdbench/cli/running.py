@@ -1,129 +1,35 @@
 """The run command."""
 
 from collections import defaultdict
+from inspect import Parameter, Signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
 from gcdbench import api
-from gcdbench.cli.options import (
-    DataPath,
-    DatasetName,
-    KnownClasses,
-    LabelledFraction,
-    ProtocolName,
-    ResultsPath,
-    SplitSeed,
-    comma_list,
-    emit,
-    key_values,
-    option,
-)
-from gcdbench.errors import GcdbenchError
+from gcdbench.cli.options import as_for_run, emit, key_values
+from gcdbench.running.request import Request, comma_list
 from gcdbench.runtime.console import notice
 
+_FLAGS = {"settings": "--set", "save": "--save/--no-save"}
+_REPEATED = ("settings", "slurm")
+_PLAIN_TYPES = (bool, int, int | None, float | None, Path, Path | None)
 
-def run(
-    dataset: DatasetName,
-    methods: Annotated[
-        str,
-        option("Names (see `list methods`) or .py files. Default: all that apply.", metavar="A,B"),
-    ] = "",
-    protocol: ProtocolName = "standard",
-    preset: Annotated[
-        str | None,
-        option(
-            "paper, fast or quick. Default: quick for images on a CPU, else paper.", metavar="NAME"
-        ),
-    ] = None,
-    seeds: Annotated[str, option("Training seeds.", metavar="0,1,2")] = "0",
-    backbone: Annotated[
-        str, option("See `list backbones`. Default: each method's own.", metavar="NAME")
-    ] = "",
-    k: Annotated[
-        str,
-        option("The number of classes that methods are told.", "--k", metavar="true|estimate|N"),
-    ] = "true",
-    captions: Annotated[
-        str | None,
-        option(
-            "coco, cc3m, cc12m, wordnet, or a file. Default: wordnet in quick, else coco.",
-            metavar="NAME|FILE",
-        ),
-    ] = None,
-    settings: Annotated[
-        list[str] | None,
-        option(
-            "Change a setting; METHOD may be `all`. Several values make a grid.",
-            "--set",
-            metavar="METHOD.KEY=A,B",
-        ),
-    ] = None,
-    data: DataPath = None,
-    results: ResultsPath = Path("results"),
-    known_classes: KnownClasses = None,
-    labelled_fraction: LabelledFraction = None,
-    split_seed: SplitSeed = 0,
-    resolution: Annotated[
-        int | None, option("Override the preset's image size, in pixels.")
-    ] = None,
-    views: Annotated[
-        int | None,
-        option("Override how many augmented views of an image are kept. 0 draws fresh ones."),
-    ] = None,
-    precision: Annotated[
-        str, option("auto is bf16 on hardware that has it.", metavar="auto|fp32|bf16")
-    ] = "auto",
-    device: Annotated[
-        str, option("auto, cpu, cuda:N, several of those, or all for every GPU.", metavar="NAME")
-    ] = "auto",
-    curve: Annotated[
-        bool, option("Score every epoch, for curves and `table --oracle`.", "--curve")
-    ] = False,
-    slurm: Annotated[
-        list[str] | None,
-        option(
-            "Run on Slurm with this sbatch option, such as gpus_per_node=1.", metavar="KEY=VALUE"
-        ),
-    ] = None,
-    dry_run: Annotated[bool, option("Print the plan and stop.", "--dry-run")] = False,
-) -> None:
+
+def run(**options: Any) -> None:
     """Run methods and print their leaderboard.
 
     Only the runs that are missing from the results folder are done. --dataset, --protocol and
     --backbone take several values too, joined by commas.
     """
-    if not all(seed.isdecimal() for seed in comma_list(seeds)):
-        raise GcdbenchError(f"--seeds needs whole numbers, as in 0,1,2, not '{seeds}'.")
     grid: dict[str, list[str]] = defaultdict(list)
-    for key, values in key_values("--set", settings or [], "METHOD.KEY=VALUE"):
+    for key, values in key_values("--set", options["settings"] or [], "METHOD.KEY=VALUE"):
         grid[key] += comma_list(values)
+    options |= {"settings": grid, "slurm": _sbatch_options(options["slurm"] or []) or None}
     failures = []
     try:
-        finished = api.run(
-            methods,
-            dataset,
-            protocol=protocol,
-            preset=preset,
-            seeds=map(int, comma_list(seeds)),
-            backbone=backbone,
-            k=int(k) if k.removeprefix("-").isdecimal() else k,
-            captions=captions,
-            settings=grid,
-            data=data,
-            results=results,
-            known_classes=known_classes,
-            labelled_fraction=labelled_fraction,
-            split_seed=split_seed,
-            resolution=resolution,
-            views=views,
-            precision=precision,
-            device=device,
-            curve=curve,
-            slurm=_sbatch_options(slurm) if slurm else None,
-            dry_run=dry_run,
-        )
+        finished = api.run(**{name: value for name, value in options.items() if value is not None})
     except api.RunsFailed as error:
         finished, failures = error.results, error.failures
     except KeyboardInterrupt:
@@ -150,3 +56,25 @@ def _sbatch_options(entries: list[str]) -> dict[str, object]:
             lines[key] if key in ("setup", "teardown", "srun_args", "srun-args") else value
         )
     return options
+
+
+def _parameter(name: str) -> Parameter:
+    """Whatever is not a plain value is taken as text, which the request then reads."""
+    field = Request.model_fields[name]
+    kind, default = field.annotation, field.default
+    if name in _REPEATED:
+        kind, default = cast(Any, list[str] | None), None
+    elif kind not in _PLAIN_TYPES:
+        kind = cast(Any, str | None)
+        default = ",".join(map(str, default)) or None if isinstance(default, list) else default
+    flags = [_FLAGS[name]] if name in _FLAGS else []
+    return Parameter(
+        name,
+        Parameter.KEYWORD_ONLY,
+        default=Parameter.empty if name == "dataset" else default,
+        annotation=Annotated[kind, as_for_run(name, *flags)],
+    )
+
+
+# Typer makes the flags from this.
+cast(Any, run).__signature__ = Signature(list(map(_parameter, Request.model_fields)))

@@ -53,7 +53,7 @@ def load_features(path: Path) -> Dataset:
     names, ids = _classes(labels, path)
     if len(names) < 2:
         raise GcdbenchError(f"{path} has one class only, so there is nothing to discover.")
-    features = _within_float32(features)
+    features = within_float32(features)
     if _all_alike(features):
         fault = "the same once scaled to unit length" if features.any() else "zero"
         raise GcdbenchError(
@@ -63,7 +63,7 @@ def load_features(path: Path) -> Dataset:
     return Dataset(as_text(path.stem), ids, names, features)
 
 
-def _within_float32(features: NDArray[Any]) -> NDArray[np.float32]:
+def within_float32(features: NDArray[Any]) -> NDArray[np.float32]:
     """Methods see each row at unit length, so scaling one by a power of two changes nothing."""
     if features.dtype.kind != "f":
         features = features.astype(np.float32)

@@ -39,11 +39,7 @@ class FileImages(Images):
             if not self.own_photos:
                 return eight_bit(image).convert("RGB")
             image.draft("RGB", DRAFT_SIZE)
-            upright = eight_bit(ImageOps.exif_transpose(image))
-        if upright.has_transparency_data:
-            paper = Image.new("RGBA", upright.size, "white")
-            upright = Image.alpha_composite(paper, upright.convert("RGBA"))
-        return upright.convert("RGB")
+            return as_photo(image)
 
     @cached_property
     def file_keys(self) -> NDArray[np.uint64]:
@@ -67,6 +63,15 @@ class FileImages(Images):
             )
         # The same file decodes differently under the two rules, so it gets two keys.
         return ~self.file_keys if self.own_photos else self.file_keys
+
+
+def as_photo(image: Image.Image) -> Image.Image:
+    """Upright, in RGB, and on white where it is transparent."""
+    upright = eight_bit(ImageOps.exif_transpose(image))
+    if upright.has_transparency_data:
+        paper = Image.new("RGBA", upright.size, "white")
+        upright = Image.alpha_composite(paper, upright.convert("RGBA"))
+    return upright.convert("RGB")
 
 
 def readable_photos(paths: Sequence[str]) -> tuple[FileImages, NDArray[np.bool_]]:

@@ -15,5 +15,14 @@ class Placed(NamedTuple):
     kind: Literal["labelled", "known", "new"]
 
 
-def as_csv(rows: Sequence[Placed]) -> str:
-    return to_csv(Placed._fields, rows)
+class Predicted(NamedTuple):
+    """By the model of a run."""
+
+    file: str
+    cluster: int
+    group: str
+    kind: Literal["known", "new"]
+
+
+def as_csv(rows: Sequence[Placed] | Sequence[Predicted]) -> str:
+    return to_csv(rows[0]._fields, rows)

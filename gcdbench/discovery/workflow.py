@@ -8,11 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gcdbench.authoring.context import Context
 from gcdbench.authoring.registry import Registry
-from gcdbench.authoring.task import Inputs, Task
-from gcdbench.backbones.catalogue import find_backbone, stored_backbone
+from gcdbench.authoring.task import Task
+from gcdbench.backbones.inputs import Inputs
+from gcdbench.backbones.loader import ImageSet
+from gcdbench.backbones.names import find_backbone, stored_backbone
 from gcdbench.backbones.network import geometry
-from gcdbench.backbones.views import ImageSet
 from gcdbench.backbones.weights import weights_digest
 from gcdbench.data.image_files import FileImages
 from gcdbench.discovery import model as saved
@@ -21,8 +23,10 @@ from gcdbench.discovery.labels import read_labels
 from gcdbench.discovery.model import About, Model, Placement
 from gcdbench.discovery.photos import Photos
 from gcdbench.discovery.table import FILE_NAME as TABLE
-from gcdbench.discovery.table import Placed, as_csv
+from gcdbench.discovery.table import Placed, Predicted, as_csv
 from gcdbench.errors import GcdbenchError
+from gcdbench.parts.heads import unit
+from gcdbench.running.model import Model as RunModel
 from gcdbench.running.solve import assign
 from gcdbench.runtime.compute import choose_compute
 from gcdbench.runtime.console import notice
@@ -67,16 +71,8 @@ def discover(
     )
 
     images = FileImages([path_of[key] for key in keys.tolist()], own_photos=True)
-    task = Task(
-        len(known),
-        k,
-        False,
-        seed,
-        ids,
-        Inputs(ImageSet(images.load, keys), compute),
-        backbone,
-        resolution,
-    )
+    context = Context(Inputs(ImageSet(images.load, keys), compute), backbone, resolution, ids)
+    task = Task(len(known), k, False, seed, context)
     method = Registry().find(METHOD)[0].load()
     with compute.active():
         # People choose what to label, so their counts say nothing of how large classes are.
@@ -85,7 +81,7 @@ def discover(
         ).clusters
     groups = _largest_new_first(clusters.cpu(), len(known))
     about = About(
-        backbone=backbone.name,
+        backbone=backbone.typed or backbone.name,
         weights_sha256=weights_digest(backbone),
         resolution=resolution,
         groups=known + _new_names(int(groups.max()) + 1 - len(known), known),
@@ -116,8 +112,18 @@ def predict(model_folder: Path, folder: Path, device: str) -> list[Placed]:
     keys = photos.images.content_keys()
     inputs = Inputs(ImageSet(photos.images.load, keys), choose_compute(device))
     return _rows(
-        photos, model.place(inputs.features(backbone, about.resolution).cpu(), _signed(keys)), about
+        photos,
+        model.place(unit(inputs.store(backbone, about.resolution).features()).cpu(), _signed(keys)),
+        about,
     )
+
+
+def predict_by_run(model: RunModel, folder: Path) -> list[Predicted]:
+    photos = Photos.read(folder)
+    return [
+        Predicted(name, cluster, model.name(cluster), "known" if model.is_known(cluster) else "new")
+        for name, cluster in zip(photos.names, model.predict(photos.images).tolist(), strict=True)
+    ]
 
 
 def _signed(keys: NDArray[np.uint64]) -> Tensor:

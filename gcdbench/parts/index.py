@@ -2,11 +2,15 @@
 
 import os
 import sys
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from gcdbench.runtime.graphs import is_recording
+
+_QUERIES_AT_ONCE = 1024
 
 
 @cache
@@ -33,27 +37,48 @@ def _gpu_resources() -> Any:
 class Index:
     """Exact Euclidean search in `vectors` [N, D]. On unit vectors that is cosine search too.
 
-    It stays on their GPU when FAISS has one. On a CPU, ties go to the lower row.
+    It stays on their device. On a CPU, ties go to the lower row.
     """
 
     def __init__(self, vectors: Tensor) -> None:
-        faiss = _faiss()
         self.vectors = vectors.detach().float().contiguous()
-        if vectors.is_cuda and faiss.get_num_gpus():
-            config = faiss.GpuIndexFlatConfig()
-            config.device = vectors.device.index
-            self._index = faiss.GpuIndexFlatL2(_gpu_resources(), vectors.shape[1], config)
-            self._device = vectors.device
-        else:
-            self._index, self._device = faiss.IndexFlatL2(vectors.shape[1]), torch.device("cpu")
-        self._index.add(self.vectors.to(self._device))
+        self._norms = self.vectors.square().sum(1)
 
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Squared distances and rows of each query's nearest min(k, N) vectors, nearest first."""
-        on_index = queries.detach().float().contiguous().to(self._device)
-        distances, rows = self._index.search(on_index, min(k, len(self.vectors)))
+        queries, k = queries.detach().float().contiguous(), min(k, len(self.vectors))
+        is_step = is_recording() or (queries.is_cuda and len(queries) <= _QUERIES_AT_ONCE)
+        if is_step or (queries.is_cuda and not _faiss_has_gpu(queries.device)):
+            return self._by_product(queries, k)
+        distances, rows = self._flat.search(queries, k)
         # A query that is not finite finds nothing. Its loss then reports that, not an index error.
-        return distances.to(queries.device), rows.clamp_min(0).to(queries.device)
+        return distances, rows.clamp_min(0)
+
+    def _by_product(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """A form that a recorded step can hold."""
+        found = [
+            torch.addmm(self._norms, some, self.vectors.T, alpha=-2).topk(k, largest=False)
+            for some in queries.split(_QUERIES_AT_ONCE)
+        ]
+        distances, rows = (torch.cat(parts) for parts in zip(*found, strict=True))
+        return (distances + queries.square().sum(1, keepdim=True)).clamp_min(0), rows
+
+    @cached_property
+    def _flat(self) -> Any:
+        faiss, width = _faiss(), self.vectors.shape[1]
+        if self.vectors.is_cuda:
+            config = faiss.GpuIndexFlatConfig()
+            config.device = self.vectors.device.index
+            index = faiss.GpuIndexFlatL2(_gpu_resources(), width, config)
+        else:
+            index = faiss.IndexFlatL2(width)
+        index.add(self.vectors)
+        return index
+
+
+def _faiss_has_gpu(device: torch.device) -> bool:
+    """Its wheel is built apart from torch's, and may lack code for an older GPU."""
+    return torch.cuda.get_device_capability(device) >= (8, 0) and _faiss().get_num_gpus() > 0
 
 
 def nearest_others(vectors: Tensor, k: int) -> Tensor:

@@ -48,13 +48,22 @@ def sup_con_on_logits(logits: Tensor, labels: Tensor) -> Tensor:
     return -masked_mean(masked_mean(log_softmax_among(logits, candidates), positives), labels >= 0)
 
 
+def gcd_terms(
+    z: Tensor, labels: Tensor, supervised_weight: float = 0.35, among: Tensor | None = None
+) -> dict[str, Tensor]:
+    """GCD's pair of contrastive losses, each with its weight. Most later methods build on them."""
+    return {
+        "info_nce": (1 - supervised_weight) * info_nce(z, among=among),
+        "sup_con": supervised_weight * sup_con(z, labels),
+    }
+
+
 def gcd_loss(
     z: Tensor, labels: Tensor, supervised_weight: float = 0.35, among: Tensor | None = None
 ) -> Tensor:
-    """GCD's pair of contrastive losses, on which most later methods build."""
-    return (1 - supervised_weight) * info_nce(z, among=among) + supervised_weight * sup_con(
-        z, labels
-    )
+    """The sum of `gcd_terms`."""
+    unsupervised, supervised = gcd_terms(z, labels, supervised_weight, among).values()
+    return unsupervised + supervised
 
 
 def labelled_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -62,9 +71,16 @@ def labelled_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return masked_mean(F.cross_entropy(logits, labels.clamp_min(0), reduction="none"), labels >= 0)
 
 
-def triplet(anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 1.0) -> Tensor:
+def triplet(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    among: Tensor | None = None,
+) -> Tensor:
     """The mean of max(0, |a - p| - |a - n| + margin), with unsquared distances."""
-    return F.triplet_margin_loss(anchor, positive, negative, margin)
+    each = F.triplet_margin_loss(anchor, positive, negative, margin, reduction="none")
+    return each.mean() if among is None else masked_mean(each, among)
 
 
 @torch.no_grad()

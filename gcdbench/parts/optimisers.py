@@ -1,4 +1,4 @@
-"""Optimisers and learning-rate schedules. The trainer sets the rate once an epoch."""
+"""Optimisers and learning-rate schedules."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ MakeOptimiser = Callable[[list[nn.Parameter]], torch.optim.Optimizer]
 
 
 def sgd(weight_decay: float, decay_vectors: bool = True) -> MakeOptimiser:
-    """Momentum 0.9. Without `decay_vectors`, biases and norm gains get no weight decay."""
+    """SGD with momentum 0.9. Without `decay_vectors`, biases and norm gains get no weight decay."""
 
     def make(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
         groups: list[dict[str, Any]] = [
@@ -30,6 +30,7 @@ def sgd(weight_decay: float, decay_vectors: bool = True) -> MakeOptimiser:
 
 
 def adamw(weight_decay: float) -> MakeOptimiser:
+    """AdamW with torch's usual betas."""
     return lambda parameters: torch.optim.AdamW(parameters, weight_decay=weight_decay, fused=True)
 
 

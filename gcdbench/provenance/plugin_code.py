@@ -31,6 +31,7 @@ class Code:
 
     def __init__(self, name: str) -> None:
         self.at_import = name
+        self.file: str | None = None  # Of a plugin that only its path can find.
 
     def fingerprint(self, settings: Collection[object] = ()) -> str:
         return self.at_import

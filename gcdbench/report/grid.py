@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -57,6 +58,20 @@ class Grid:
     def groups(self) -> list[tuple[str, int]]:
         """Each run of columns under one heading, and its length."""
         return [(name, len(list(run))) for name, run in groupby(c.group for c in self.columns)]
+
+    @property
+    def datasets(self) -> list[str]:
+        return [name for name, _ in self.groups if name]
+
+    @property
+    def heading(self) -> str:
+        """The title, with the data set if there is only one."""
+        return self.title if len(self.datasets) > 1 else f"{self.datasets[0]}: {self.title}"
+
+    @cached_property
+    def note_numbers(self) -> dict[str, int]:
+        notes = dict.fromkeys(line.notes for line in self.lines if line.notes)
+        return {note: number for number, note in enumerate(notes, 1)}
 
 
 def make_grids(entries: Sequence[Entry], options: Options, datasets_across: int = 4) -> list[Grid]:

@@ -20,10 +20,7 @@ def _table(grid: Grid) -> str:
         groups.append(rf"\multicolumn{{{span}}}{{c}}{{{_escape(name)}}}")
         rules += rf"\cmidrule(lr){{{start}-{start + span - 1}}}" * bool(name)
         start += span
-    numbers = {
-        note: n
-        for n, note in enumerate(dict.fromkeys(li.notes for li in grid.lines if li.notes), 1)
-    }
+    numbers = grid.note_numbers
     body = []
     for line in grid.lines:
         cells = [cell_text(cell) for cell in line.cells]

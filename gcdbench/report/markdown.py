@@ -17,10 +17,9 @@ def _table(grid: Grid) -> str:
             cell.spread and f" {PLUS_MINUS} {cell.spread}"
         )
 
-    names = [name for name, _ in grid.groups if name]
-    title = grid.title if len(names) > 1 else f"{names[0]}: {grid.title}"
     header = [
-        f"{c.group} {c.heading}".strip() if len(names) > 1 else c.heading for c in grid.columns
+        f"{c.group} {c.heading}".strip() if len(grid.datasets) > 1 else c.heading
+        for c in grid.columns
     ]
     rows = [
         [*map(_escape, header), "Notes"],
@@ -30,7 +29,7 @@ def _table(grid: Grid) -> str:
     width = len(grid.columns) + any(line.notes for line in grid.lines)
     table = "\n".join(f"| {' | '.join(row[:width])} |" for row in rows)
     footnotes = _escape(" ".join([LEGEND.format("italic"), *grid.footnotes]))
-    return f"### {_escape(title)}\n\n{table}\n\n{footnotes}\n"
+    return f"### {_escape(grid.heading)}\n\n{table}\n\n{footnotes}\n"
 
 
 def _escape(text: str) -> str:

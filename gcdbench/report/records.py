@@ -101,6 +101,10 @@ def entry_record(entry: Entry) -> dict[str, Any]:
 
 def _notes(results: Sequence[Result]) -> Iterator[str]:
     yield from results[0].notes
+    if results[0].run.class_names:
+        yield "reads the names of known classes"
+    if results[0].run.text_tower_sha256:
+        yield "uses a text encoder"
     if results[0].run.harness_edits:
         yield "with gcdbench itself edited"
     if collapsed := list(filter(_has_collapsed, results)):

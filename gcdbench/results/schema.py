@@ -1,6 +1,7 @@
 """The parts of a result, which is one small JSON document for each run."""
 
 import re
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -70,8 +71,8 @@ class Identifying(Record):
     @model_serializer(mode="wrap")
     def _without_later_defaults(self, write: SerializerFunctionWrapHandler) -> dict[str, Any]:
         written, first = write(self), _FIRST_DEFAULTS.get(type(self).__name__, ())
-        for name, field in type(self).model_fields.items():
-            if name not in first and getattr(self, name) == _default(field):
+        for name, declared in type(self).model_fields.items():
+            if name not in first and getattr(self, name) == _default(declared):
                 written.pop(name, None)
         return written
 
@@ -127,14 +128,15 @@ class Run(Identifying):
     preset: str
     backbone: BackboneRecord
     captions: CorpusRecord | None = None
-    stages: list[
-        StageRecord
-    ] = []  # What really ran, where a preset shortened the settings' length.
+    stages: list[StageRecord] = []  # What really ran, which a preset may have shortened.
     views: int | None = None  # The size of the view bank, if training drew from one.
     precision: str | None = None
     k: Literal["true", "estimate"] | int
     seed: int
     harness_edits: str | None = None  # Their fingerprint, if gcdbench itself was not as released.
+    start: str | None = None  # The id, at seed 0, of the run whose weights or features it took.
+    class_names: str | None = None  # The fingerprint of the known ones, if the method read them.
+    text_tower_sha256: str | None = None
 
     @property
     def id(self) -> str:
@@ -158,6 +160,8 @@ class EpochRecord(Record):
     stage: str
     epoch: int  # Counting from 1.
     loss: float | None
+    terms: dict[str, float] = {}  # They add up to the loss.
+    logged: dict[str, float] = {}
     accuracy: Accuracy | None = None
 
 
@@ -166,6 +170,11 @@ class Cost(Record):
     reused_seconds: float  # What the cached and shared work that it used had taken.
     peak_memory_gb: float | None  # Of the whole process, with any runs beside this one.
     peak_gpu_memory_gb: float | None = None
+
+
+@dataclass(frozen=True)
+class Place:
+    path: Path = field(compare=False)  # Two copies of a result are equal.
 
 
 class Result(Record):
@@ -179,10 +188,12 @@ class Result(Record):
     metrics: Metrics
     alternatives_mean_all: float | None = None  # Of the answers that the method chose among.
     curve: list[EpochRecord] = []
+    logged: dict[str, float] = {}  # By the method, while it assigned its clusters.
     cost: Cost | None = None
     libraries: dict[str, str] = {}
     hardware: str | None = None
     finished: str
+    _file: Place | None = None
 
     @property
     def cold_seconds(self) -> float | None:

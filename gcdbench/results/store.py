@@ -1,24 +1,43 @@
 """A folder of result files: saving, reading and checking them."""
 
 import json
+import os
+import re
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from gcdbench.errors import GcdbenchError, describe
-from gcdbench.results.schema import FORMAT, Result
+from gcdbench.results.schema import FORMAT, Place, Result
 from gcdbench.storage.files import atomic_write
+
+_LOCAL_FILES = re.compile(r".+-[0-9a-f]{16}")
 
 
 def save_result(result: Result, results: Path) -> None:
     with atomic_write(result.run.path(results)) as file:
         file.write(result.model_dump_json(indent=1).encode() + b"\n")
+    result._file = Place(result.run.path(results).absolute())
+
+
+def file_of(result: Result) -> Path | None:
+    """Where it was read from, or saved."""
+    return result._file.path if result._file else None
+
+
+def keep_out_of_git(local_files: Path) -> None:
+    """A run's model is large, and a user's own project has no rule for it."""
+    if not (rules := local_files / ".gitignore").exists():
+        with atomic_write(rules) as file:
+            file.write(b"*\n")
 
 
 def read_result(path: Path) -> Result:
     try:
         content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        return Result.model_validate_json(content)
+        result = Result.model_validate_json(content)
+        result._file = Place(path.absolute())
+        return result
     except OSError as error:
         raise GcdbenchError(describe(error)) from error
     except ValidationError as error:
@@ -52,7 +71,12 @@ def misplaced_results(results: Path) -> list[str]:
 
 
 def _result_files(results: Path) -> list[Path]:
-    return sorted(results.rglob("[!.]*.json"))
+    """Without what a logger keeps among a run's local files."""
+    found: list[Path] = []
+    for parent, folders, names in os.walk(results):
+        folders[:] = [name for name in folders if not _LOCAL_FILES.fullmatch(name)]
+        found += [Path(parent, name) for name in names if name.endswith(".json") and name[0] != "."]
+    return sorted(found)
 
 
 def _fault(content: bytes, error: ValidationError) -> str:

@@ -1,31 +1,34 @@
 """The plan as a user sees it, before anything runs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from rich.table import Table
+from rich.text import Text
 
 from gcdbench.backbones.weights import hub_file, needs_download
 from gcdbench.data.splits import Split
 from gcdbench.errors import listing
 from gcdbench.provenance.released import harness_edits
+from gcdbench.running.companies import Company
 from gcdbench.running.estimate import expected_seconds
 from gcdbench.running.job import Job
-from gcdbench.runtime.console import console, duration, notice
-from gcdbench.storage import cache
+from gcdbench.running.memory import Budget, describe_room
+from gcdbench.runtime.console import console, duration, notice, printable
 
 
 def downloads(job: Job) -> list[str]:
     """What the job has still to download."""
-    names = [f"{b.name} weights ({hub_file(b)[0]})" for b in job.backbones if needs_download(b)]
+    names = downloads(job.start) if job.start else []
+    names += [f"{b.name} weights ({hub_file(b)[0]})" for b in job.backbones if needs_download(b)]
     if job.captions_per_image and (download := job.corpus.download):
         names.append(f"{job.corpus.name} captions (about {download.source.megabytes:,} MB)")
     return names
 
 
-def print_plan(jobs: Sequence[Job], done: Collection[Job]) -> None:
-    pending = [job for job in jobs if job not in done]
-    seconds = dict(zip(pending, expected_seconds(pending), strict=True))
+def print_plan(jobs: Sequence[Job], companies: Sequence[Company], budget: Budget | None) -> None:
+    """`companies` hold the jobs that are still to do."""
+    seconds = expected_seconds(companies)
     for problem in dict.fromkeys(job.problem for job in jobs):
         split, compute = problem.split, problem.compute
         notice(
@@ -47,22 +50,24 @@ def print_plan(jobs: Sequence[Job], done: Collection[Job]) -> None:
             steps = " + ".join(f"{stage.steps:,}" for stage in job.lengths if stage.steps)
             training = f"{steps} steps{f', {job.bank} views' * bool(job.bank)}" if steps else "none"
             table.add_row(
-                job.label, backbone, training, duration(seconds[job]) if job in seconds else "done"
+                Text(printable(job.label)),
+                Text(backbone),
+                training,
+                duration(seconds[job]) if job in seconds else "done",
             )
         console.print(table)
     if edited := sorted(harness_edits()):
         notice(f"These runs are named apart, as gcdbench itself is edited:{listing(edited)}")
-    if needed := dict.fromkeys(name for job in pending for name in downloads(job)):
+    if needed := dict.fromkeys(name for job in seconds for name in downloads(job)):
         notice(f"To download: {', '.join(needed)}")
-    largest = max(map(_bank_bytes, pending), default=0)
-    if largest > cache.budget() * cache.BUDGET_SHARE["tokens"]:
+    if budget:
+        for line in dict.fromkeys(
+            filter(None, (describe_room(c.jobs, c.room, budget) for c in companies))
+        ):
+            notice(line)
+    if seconds:
         notice(
-            f"The view bank takes {largest / cache.GB:.0f} GB, more than the cache may hold, so "
-            "part of it is recomputed each epoch. Raise GCDBENCH_CACHE_GB to avoid that."
-        )
-    if pending:
-        notice(
-            f"{len(pending)} of {len(jobs)} runs to do: about {duration(sum(seconds.values()))} "
+            f"{len(seconds)} of {len(jobs)} runs to do: about {duration(sum(seconds.values()))} "
             f"on {compute.device} in {compute.precision}."
         )
 
@@ -70,10 +75,3 @@ def print_plan(jobs: Sequence[Job], done: Collection[Job]) -> None:
 def _copies_across(split: Split) -> int:
     keys = split.dataset.keys
     return int(np.isin(keys[split.unlabelled], keys[split.labelled]).sum())
-
-
-def _bank_bytes(job: Job) -> int:
-    if not job.bank or job.problem.compute.on_gpu:
-        return 0
-    shape = job.outline.task._trunk.shape
-    return (job.bank + 1) * len(job.outline.task) * shape.tokens * shape.width * 2

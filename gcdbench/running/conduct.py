@@ -1,8 +1,7 @@
 """A request from start to end: plan, do the missing work, and gather the results."""
 
 import shutil
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,90 +11,101 @@ from gcdbench.errors import GcdbenchError
 from gcdbench.parts.captions import check_enough
 from gcdbench.results.schema import Result
 from gcdbench.running.briefing import downloads, print_plan
-from gcdbench.running.execute import execute, stored_result
+from gcdbench.running.companies import companies
+from gcdbench.running.execute import execute, find_done
 from gcdbench.running.job import Job
 from gcdbench.running.launch import on_devices
-from gcdbench.running.memory import check_memory
+from gcdbench.running.memory import check_memory, find_budget
+from gcdbench.running.naming import key_of
 from gcdbench.running.plan import Plan, make_plan
 from gcdbench.running.request import Request
 from gcdbench.running.slurm import asks_for_gpus, executor_parameters, on_slurm
 from gcdbench.runtime.compute import choose_compute
 from gcdbench.storage.files import check_writable
 
-BYTES_PER_RESULT = 3 * 10**6
+BYTES_PER_RESULT, BYTES_PER_MODEL = 3 * 10**6, 150 * 10**6
 
 
-def conduct(
-    request: Request, dry_run: bool = False, slurm: Mapping[str, object] | None = None
-) -> tuple[list[Result], list[str]]:
+def conduct(request: Request) -> tuple[list[Result], list[str]]:
     """The results of all the request's runs, old and new, and a message for each failure."""
+    slurm, results = request.slurm, request.results
     if slurm is None:
         request, devices = _on_this_machine(request)
     else:  # A login node's own devices say nothing of the job's.
-        executor_parameters(slurm)
+        executor_parameters(slurm, request.devices_per_run)
         devices = ["cpu"]
-    plan = make_plan(replace(request, device=devices[0]), bool(slurm and asks_for_gpus(slurm)))
-    stored = partial(
-        stored_result,
-        results=request.results,
-        any_precision=slurm is not None and request.precision == "auto",
+    compute = choose_compute(devices[0], request.precision)
+    plan = make_plan(request, compute, bool(slurm and asks_for_gpus(slurm)))
+    find = partial(
+        find_done, results=results, any_precision=slurm is not None and request.precision == "auto"
     )
-    done = {job for job in plan.jobs if not downloads(job) and stored(job)}
+    unnamed = set(filter(downloads, plan.jobs))  # A run's name needs its weights and captions.
+    done = find([job for job in plan.jobs if job not in unnamed])
+    pending = [job for job in plan.jobs if job not in done]
+    budget = find_budget(compute, request.memory, len(devices))
     if slurm is None:
-        for job in plan.jobs:
-            if job not in done:
-                check_memory(job)
-    print_plan(plan.jobs, done)
-    if dry_run:
+        for job in pending:
+            check_memory(job, budget)
+    print_plan(plan.jobs, companies(pending, budget), budget if slurm is None else None)
+    if request.dry_run:
         return [], plan.failures
 
-    _check_room(request.results, len(plan.jobs) - len(done))
+    _check_room(results, pending, request.save)
     ready = _fetch_what_is_needed(plan)
-    results = {job.key: result for job in ready if (result := stored(job))}
-    if pending := [job for job in ready if job.key not in results]:
+    done |= find([job for job in ready if job in unnamed])
+    found = {key_of(job): result for job, result in done.items()}
+    if pending := [job for job in ready if job not in done]:
         if slurm is not None:
             finished = on_slurm(request, pending, slurm)
         elif len(devices) > 1:
             finished = on_devices(request, pending, devices)
         else:
-            finished = execute(pending, request.results)
+            finished = execute(companies(pending, budget), request)
             plan.failures += finished.failures  # They have been shown already.
         plan.fail(*finished.failures)
-        results |= finished.results
-    return [results[job.key] for job in ready if job.key in results], plan.failures
+        found |= finished.results
+    return [found[key] for key in dict.fromkeys(map(key_of, ready)) if key in found], plan.failures
 
 
 def _on_this_machine(request: Request) -> tuple[Request, list[str]]:
     """The request with one precision that all its devices have, and their names."""
-    devices = [name.strip() for name in request.device.split(",")]
-    if request.device == "all":
+    devices, size = [name.strip() for name in request.device.split(",")], request.devices_per_run
+    if request.device == "all" or (request.device == "auto" and size > 1):
         devices = [f"cuda:{number}" for number in range(torch.cuda.device_count())] or ["auto"]
+        devices = devices[: size if request.device == "auto" else None]
+    if len(devices) % size:
+        raise GcdbenchError(
+            f"--devices-per-run {size} needs a multiple of {size} devices, and there are "
+            f"{len(devices)}. Name them, as in --device cuda:0,cuda:1 or --device cpu,cpu."
+        )
     precisions = {choose_compute(device, request.precision).precision for device in devices}
-    return replace(request, precision="fp32" if "fp32" in precisions else "bf16"), devices
+    return request.but(precision="fp32" if "fp32" in precisions else "bf16"), devices
 
 
 def _fetch_what_is_needed(plan: Plan) -> list[Job]:
     """Download weights and corpora now, not hours in. Returns the jobs that have theirs."""
-    ready: dict[str, Job] = {}
+    ready = []
     unreachable: set[str] = set()
     for job in plan.jobs:
         if unreachable.isdisjoint(downloads(job)):
             try:
                 if k := job.captions_per_image:
                     check_enough(job.corpus, k)
-                ready.setdefault(job.key, job)
+                key_of(job)
+                ready.append(job)
             except GcdbenchError as error:
                 unreachable.update(downloads(job))
                 plan.fail(f"{job.method_type.name} cannot run. {error}")
-    return list(ready.values())
+    return ready
 
 
-def _check_room(results: Path, runs: int) -> None:
-    if not runs:
+def _check_room(results: Path, jobs: Sequence[Job], save: bool) -> None:
+    if not jobs:
         return
     check_writable(results, "--results")
-    if shutil.disk_usage(results).free < runs * BYTES_PER_RESULT:
+    needed = sum(BYTES_PER_RESULT + BYTES_PER_MODEL * bool(save and job.stages) for job in jobs)
+    if shutil.disk_usage(results).free < needed:
         raise GcdbenchError(
-            f"The results need about {runs * BYTES_PER_RESULT // 10**6} MB, and the disk of "
-            f"{results} is full. Make room (see `gcdbench cache`), or give another --results."
+            f"The results need about {needed // 10**6:,} MB, and the disk of {results} is full. "
+            "Make room (see `gcdbench cache`), or give another --results, or --no-save."
         )

@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,23 +13,34 @@ import numpy as np
 import torch
 
 from gcdbench.authoring.method import Method
-from gcdbench.authoring.registry import code_of
+from gcdbench.authoring.registry import Registry
+from gcdbench.authoring.stage import augments
 from gcdbench.backbones.catalogue import BACKBONES, TINY
+from gcdbench.backbones.room import Room
 from gcdbench.data.corpora import Corpus
 from gcdbench.data.dataset import ArrayImages, Dataset
 from gcdbench.data.presets import Preset
 from gcdbench.data.splits import Split, make_split
 from gcdbench.errors import GcdbenchError, describe
+from gcdbench.running.companies import Company
 from gcdbench.running.job import Job
+from gcdbench.running.model import Model
+from gcdbench.running.origin import Origin
 from gcdbench.running.problem import Problem
-from gcdbench.running.solve import Solution, solve_together
-from gcdbench.runtime.compute import choose_compute
+from gcdbench.running.record import record
+from gcdbench.running.request import Request
+from gcdbench.running.solve import Attendance, Heritage, Solution, solve_together
+from gcdbench.running.variants import Variants, find_starts
+from gcdbench.runtime.compiling import agree
+from gcdbench.runtime.compute import Compute, choose_compute
 from gcdbench.training.checkpoint import Checkpoint
+from gcdbench.training.saved_model import SavedModel
 from gcdbench_splits import protocols
 
 CLASSES, IMAGES_PER_CLASS, SIDE = 6, 10, 16
 PRESET = Preset("check", least_steps=3, banked_epoch_share=0)
 CORPUS = Corpus("generated", lambda: (f"a photo of thing {number}" for number in range(40)))
+CPU = choose_compute("cpu", "fp32")
 
 
 class NotApplicable(Exception):
@@ -55,13 +67,16 @@ def tiny_dataset() -> Dataset:
 
 
 def check_method(method: type[Method]) -> Iterator[Verdict]:
-    with tempfile.TemporaryDirectory() as folder, code_of(method).active():
-        contract = _Contract(method, Path(folder) / "checkpoint.pt")
+    with tempfile.TemporaryDirectory() as folder:
+        contract = _Contract(method, Path(folder))
         checks: dict[str, Callable[[], object]] = {
             "valid predictions": lambda: contract.reference,
             "determinism": contract.determinism,
             "independence from hidden labels": contract.independence,
             "resume": contract.resume,
+            "repeatable views": contract.repeatable_views,
+            "replayed steps": contract.replayed_steps,
+            "saved model": contract.saved_model,
             "few labels": contract.few_labels,
             "estimated K": lambda: contract.solve(contract.split, k="estimate"),
             **{f"{name} protocol": partial(contract.protocol, name) for name in protocols()},
@@ -88,33 +103,39 @@ class _KilledAfterSaving(Checkpoint):
         raise _Killed
 
 
-class _Contract:
-    def __init__(self, method: type[Method], checkpoint_path: Path) -> None:
-        self.method, self.checkpoint_path = method, checkpoint_path
-        self.never_saved = Checkpoint(None)
+def _solve(job: Job, checkpoint: Checkpoint | None = None) -> Solution:
+    attendance = Attendance(checkpoint or Checkpoint(None), embeds=True)
+    if job.start:
+        attendance.heritage = partial(Heritage.of, _solve(job.start))
+    [(_, outcome)] = solve_together(Company([job], Room()), {job: attendance})
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
-    def problem(self, split: Split) -> Problem:
-        problem = Problem(split, PRESET, choose_compute("cpu", "fp32"))
-        if reason := problem.refusal(self.method, BACKBONES[TINY]):
+
+class _Contract:
+    def __init__(self, method: type[Method], folder: Path) -> None:
+        self.method, self.folder = method, folder
+
+    def job(
+        self, split: Split, compute: Compute = CPU, settings: Any = None, **options: Any
+    ) -> Job:
+        request = Request.of(settings=settings, **options)
+        variants = Variants(request, find_starts(self.method, Registry()))
+        job = Job(Problem(split, PRESET, compute), self.method, BACKBONES[TINY], {}, CORPUS)
+        if reason := variants.refusal(job):
             raise NotApplicable(reason)
-        return problem
+        return variants.of(job)[0]
 
     def solve(self, split: Split, checkpoint: Checkpoint | None = None, **options: Any) -> Solution:
-        job = Job(self.problem(split), self.method, BACKBONES[TINY], {}, CORPUS, **options)
-        [(_, outcome)] = solve_together([job], lambda _: checkpoint or self.never_saved)
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+        return _solve(self.job(split, **options), checkpoint)
 
     @cached_property
     def split(self) -> Split:
         """That of the first protocol that the method accepts."""
         for name in protocols():
-            split = make_split(tiny_dataset(), name)
-            if not self.method.refusal(
-                Problem(split, PRESET, choose_compute("cpu")).setup(BACKBONES[TINY])
-            ):
-                return split
+            with suppress(NotApplicable):
+                return self.job(make_split(tiny_dataset(), name)).problem.split
         raise NotApplicable("it refuses every protocol")
 
     @cached_property
@@ -148,7 +169,7 @@ class _Contract:
         for _ in range(len(self.reference.curve) + 1):  # Killed after every epoch.
             try:
                 resumed = self.solve(
-                    self.split, _KilledAfterSaving(lambda: self.checkpoint_path, math.inf)
+                    self.split, _KilledAfterSaving(lambda: self.folder / "checkpoint", math.inf)
                 )
             except _Killed:
                 continue
@@ -157,6 +178,40 @@ class _Contract:
                 "A resumed run differs. Keep what outlives an epoch in a registered buffer.",
             )
         raise GcdbenchError("Its state could not be saved and loaded as a checkpoint.")
+
+    def repeatable_views(self) -> None:
+        job = self.job(self.split)
+        with job.in_its_code():
+            kinds = [augment for stage in job.stages for augment in augments(stage)]
+            if not any(augment.transform for augment in kinds):
+                raise NotApplicable("it has no transform of its own")
+            if any(augment.identity != replace(augment).identity for augment in kinds):
+                raise GcdbenchError("A transform must take all its randomness from its `rng`.")
+
+    def replayed_steps(self) -> None:
+        stages = self.job(self.split).stages
+        if not any(stage.replayable for stage in stages):
+            raise NotApplicable("it is not declared replayable")
+        settings = {f"{self.method.name}.{stage.length}": 2 for stage in stages}
+        settings[f"{self.method.name}.batch_size"] = 10
+        self.solve(self.split, compute=replace(CPU, replay="strict"), settings=settings)
+
+    def saved_model(self) -> None:
+        job, solution = self.job(self.split), self.reference
+        if solution.embedded is None:
+            raise GcdbenchError("Its embed() gives no features.")
+        run = record(job, solution, self.folder, Origin(), save=True).run
+        saved = SavedModel.load(run.local_files(self.folder), run.id)
+        model, some = Model(run, saved, self.method, job.new_context()), slice(1, None, 3)
+        images = job.problem.dataset.items
+        assert isinstance(images, ArrayImages)
+        pixels = images.pixels[job.problem.split.indices[job.problem.order][some]]
+        if not agree(torch.from_numpy(model.embed(pixels)), solution.embedded[some], 1e-3):
+            raise GcdbenchError(
+                "Its saved model gives other features. embed() must treat each image alone, and "
+                "read only parameters and registered buffers."
+            )
+        model.predict(pixels)
 
     def few_labels(self) -> None:
         """One label for each known class, except one class that has none."""

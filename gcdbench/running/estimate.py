@@ -8,11 +8,14 @@ from functools import cache
 import numpy as np
 import torch
 
+from gcdbench.authoring.stage import augments
+from gcdbench.backbones.network import Cut
 from gcdbench.backbones.text import TextEncoder
-from gcdbench.backbones.trunk import Trunk
-from gcdbench.backbones.views import Views
+from gcdbench.backbones.token_store import TokenStore
+from gcdbench.backbones.views import CENTRE, Alike, Augment
 from gcdbench.backbones.weights import needs_download
 from gcdbench.parts.captions import shards
+from gcdbench.running.companies import Company
 from gcdbench.running.job import Job
 from gcdbench.runtime.compute import Compute
 from gcdbench.runtime.matmul import inner
@@ -24,13 +27,16 @@ CAPTION_FLOPS = 1.5e9
 CLUSTERING_PASSES = 2000  # Of all features against all centres, over all starts.
 
 
-def expected_seconds(jobs: Iterable[Job]) -> list[float]:
-    """For each job. Work that is cached counts for none, and shared work for the first job only."""
-    ledger, seconds = _Ledger(), []
-    for job in jobs:
-        compute = job.problem.compute
-        overhead = sum(s.steps for s in job.lengths) * SECONDS_PER_STEP[compute.device.type]
-        seconds.append(1 + overhead + sum(ledger.flops(job)) / _flops_per_second(compute))
+def expected_seconds(companies: Iterable[Company]) -> dict[Job, float]:
+    """Work that is cached counts for no job, and shared work for the first only."""
+    ledger, seconds = _Ledger(), {}
+    for company in companies:
+        for job in company.jobs:
+            compute = job.problem.compute
+            overhead = sum(s.steps for s in job.lengths) * SECONDS_PER_STEP[compute.device.type]
+            seconds[job] = (
+                1 + overhead + sum(ledger.flops(job, company)) / _flops_per_second(compute)
+            )
     return seconds
 
 
@@ -41,56 +47,65 @@ class _Ledger:
         self._paid: set[Hashable] = set()
         self._paid_views: dict[Hashable, Keys] = defaultdict(lambda: np.empty(0, np.uint64))
 
-    def flops(self, job: Job) -> Iterator[float]:
-        count = len(job.problem.split.indices)
-        yield 2.0 * count * job.most_clusters * job.feature_width * CLUSTERING_PASSES
-        if not job.problem.has_images:
+    def flops(self, job: Job, company: Company) -> Iterator[float]:
+        yield 2.0 * job.images * job.most_clusters * job.feature_width * CLUSTERING_PASSES
+        if not job.problem.has_images or job.regrouped:
             return
-        centred = Views.centred(np.arange(count))
+        context = job.new_context()
         if job.captions_per_image:
-            yield from self._retrieval(job, centred)
+            yield from self._retrieval(job, context.retrieval_store)
         if job.cut is None:
-            yield self._frozen_pass(job.outline.task._trunk, centred, None)
+            yield self._frozen_pass(context.store, CENTRE, None)
         else:
-            yield from self._training(job, centred)
+            with job.in_its_code():  # A transform's cache is named by what it does.
+                yield from self._training(job, job.cut, context.store, company)
 
-    def _training(self, job: Job, centred: Views) -> Iterator[float]:
-        trunk, count = job.outline.task._trunk, len(centred)
-        shape, frozen = trunk.shape, (job.cut or 0) * job.has_frozen_trunk
+    def _training(self, job: Job, cut: Cut, store: TokenStore, company: Company) -> Iterator[float]:
+        shape, count, frozen = job.shape, job.images, max(cut.block, 0)
         tail = (shape.depth - frozen - shape.foldable) * shape.block_flops + 30.0 * shape.width**2
         evaluations = 1 + job.records_curve * job.lengths[-1].epochs
         yield evaluations * count * tail
         if frozen:
-            yield self._frozen_pass(trunk, centred, frozen)
+            yield self._frozen_pass(store, CENTRE, cut)
         for stage, length in zip(job.stages, job.lengths, strict=True):
             rows = length.steps * min(stage.batch_size, count) * stage.views
             hook_rows = length.epochs * count * stage.views_before_epoch
             yield (3 * rows + hook_rows) * tail
             if job.bank and length.epochs:
-                for number in range(job.bank):
-                    views = Views(centred.images, centred.numbers + number, stage.augment, True)
-                    yield self._frozen_pass(trunk, views, frozen)
+                kinds = set(augments(stage))
+                whole = sum(
+                    self._frozen_pass(store, a, cut, n) for a in kinds for n in range(job.bank)
+                )
+                yield min(whole, (rows + hook_rows) * frozen * shape.block_flops)
             else:
-                batches = (job.seed, stage.sampler, stage.augment, stage.batch_size, length.steps)
-                own_rows = hook_rows + rows * self._is_first((trunk, frozen, batches))
-                yield own_rows * frozen * shape.block_flops
+                batches = (stage.sampler, augments(stage), stage.batch_size, length.steps)
+                is_own = not company.shares_passes or self._is_first((company, batches))
+                yield (hook_rows + rows * is_own) * frozen * shape.block_flops
 
-    def _frozen_pass(self, trunk: Trunk, views: Views, cut: int | None) -> float:
+    def _frozen_pass(
+        self, store: TokenStore, augment: Augment, cut: Cut | None, number: int = 0
+    ) -> float:
         """Views go by content, so splits with images in common share them too."""
-        blocks = cut or trunk.shape.depth - 1
-        work = (trunk.backbone, trunk.shape, views.augment, blocks)
-        keys = np.setdiff1d(trunk.keys(views), self._paid_views[work])
+        trunk, every = store.trunk, np.arange(len(store))
+        end = cut or trunk.shape.cut(trunk.shape.depth - 1)
+        work = (trunk.backbone, trunk.shape, augment, end)
+        views = Alike(every, np.full_like(every, number * augment.is_random), augment, True)
+        keys = np.setdiff1d(store.keys(views), self._paid_views[work])
         if not needs_download(trunk.backbone):
-            for each in {cut, blocks}:
-                keys = trunk.cache(views.augment, each).missing(keys)
+            for each in {cut, end}:
+                keys = store.entry(augment, each).entry.missing(keys)
         self._paid_views[work] = np.union1d(self._paid_views[work], keys)
-        return len(keys) * blocks * trunk.shape.block_flops
+        return (
+            len(keys)
+            * (end.block if end.saves_work else trunk.shape.depth)
+            * trunk.shape.block_flops
+        )
 
-    def _retrieval(self, job: Job, centred: Views) -> Iterator[float]:
-        trunk, corpus = job.outline.task._retrieval_trunk, job.corpus
-        yield self._frozen_pass(trunk, centred, None)
+    def _retrieval(self, job: Job, store: TokenStore) -> Iterator[float]:
+        trunk, corpus = store.trunk, job.corpus
+        yield self._frozen_pass(store, CENTRE, None)
         size = corpus.download.captions if corpus.download else len(corpus)
-        yield 8.0 * size * len(centred) * trunk.shape.feature_width
+        yield 8.0 * size * job.images * trunk.shape.feature_width
         if trunk.backbone.pretrained and self._is_first((corpus.name, size)):
             missing = size
             if not corpus.download and not needs_download(trunk.backbone):

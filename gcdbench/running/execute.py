@@ -1,29 +1,35 @@
-"""Executing jobs in this process, with those that share a trunk kept together."""
+"""Executing companies of jobs in this process."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
+import gc
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
+
+import torch
 
 from gcdbench.errors import GcdbenchError, describe
 from gcdbench.results.schema import Result
-from gcdbench.results.store import read_result
+from gcdbench.running.companies import Company
 from gcdbench.running.job import Job
+from gcdbench.running.model import Model
+from gcdbench.running.naming import key_of, run_of, stored_result
+from gcdbench.running.origin import Origin
 from gcdbench.running.record import record
-from gcdbench.running.solve import solve_together
+from gcdbench.running.request import Request
+from gcdbench.running.solve import Attendance, Heritage, Solution, solve_together
 from gcdbench.runtime.console import duration, notice
 from gcdbench.storage.cache import cache_root
 from gcdbench.storage.ownership import OWN_SUFFIX
 from gcdbench.training.checkpoint import Checkpoint
-
-LARGEST_COMPANY = 12  # Each run holds up to a quarter of a gigabyte of weights and momentum.
+from gcdbench.training.loggers import Loggers
+from gcdbench.training.saved_model import SavedModel
 
 
 @dataclass
 class Finished:
-    """The results of some jobs by `Job.key`, and a message for each one that failed."""
+    """The results of some jobs by their keys, and a message for each one that failed."""
 
     results: dict[str, Result] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
@@ -33,62 +39,126 @@ class Finished:
         self.failures += other.failures
 
 
-def stored_result(job: Job, results: Path, any_precision: bool = False) -> Result | None:
-    """The job's result, if it is already there with everything that was asked for."""
-    run = job.run
-    for precision in ("bf16", "fp32") if any_precision and run.precision else [run.precision]:
-        wanted = run.model_copy(update={"precision": precision})
-        with suppress(GcdbenchError):
-            result = read_result(wanted.path(results))
-            lacks_curve = job.records_curve and not any(e.accuracy for e in result.curve)
-            if result.run.id == wanted.id and not lacks_curve:
-                return result
-    return None
+def find_done(jobs: Sequence[Job], results: Path, any_precision: bool = False) -> dict[Job, Result]:
+    """A run that an unfinished one starts from is done only if its model is there too."""
+    done = {job: found for job in jobs if (found := stored_result(job, results, any_precision))}
+    for job in sorted(jobs, key=lambda job: -len(list(job.lineage()))):
+        if job not in done and job.start and (start := done.get(job.start)):
+            try:
+                SavedModel.load(start.run.local_files(results), start.run.id)
+            except GcdbenchError:
+                del done[job.start]
+    return done
 
 
-def bundles(jobs: Sequence[Job]) -> list[list[Job]]:
-    """Jobs that gain from running in one process, since they use the same frozen work."""
-    grouped: dict[Hashable, dict[Hashable, list[Job]]] = defaultdict(lambda: defaultdict(list))
-    for job in jobs:
-        shares = job.cut is None or job.has_frozen_trunk
-        key = (job.cut, job.cut and job.seed) if shares else job
-        grouped[job.problem, job.backbone][key].append(job)
-    return [bundle for on_backbone in grouped.values() for bundle in on_backbone.values()]
-
-
-def execute(jobs: Sequence[Job], results: Path) -> Finished:
+def execute(companies: Sequence[Company], request: Request) -> Finished:
     """Run the jobs and save their results."""
-    for job in jobs:
-        if job.has_frozen_trunk:
-            job.outline.task._trunk.will_train = True
-    finished, previous = Finished(), None
-    for company in _companies(jobs):
-        first = company[0]
+    execution, previous = _Execution(request, [job for c in companies for job in c.jobs]), None
+    for company in companies:
+        first = company.jobs[0]
         if previous and (previous.problem, previous.backbone) != (first.problem, first.backbone):
             previous.problem.inputs.release()
         previous = first
-        checkpoints = {job: Checkpoint(partial(_checkpoint_path, job)) for job in company}
-        for job, outcome in solve_together(company, checkpoints.__getitem__):
-            try:
-                if isinstance(outcome, Exception):
-                    raise outcome
-                finished.results[job.key] = result = record(job, outcome, results)
-                score = result.metrics.standard.all
-                notice(f"{job.label}: ALL {score:.1f} in {duration(outcome.clock.seconds)}")
-                checkpoints[job].discard()
-            except Exception as error:
-                finished.failures.append(f"{job.label} failed: {describe(error)}")
-                notice(finished.failures[-1], "red")
-            del outcome
-    return finished
+        execution.run(company)
+        if first.problem.compute.ranks > 1:
+            if execution.finished.failures:  # The other processes cannot go on without this one.
+                break
+            first.problem.compute.gather(None)
+    return execution.finished
 
 
-def _companies(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    """Only fresh views need runs to train in step. All other work is shared through the cache."""
-    for bundle in bundles(jobs):
-        size = LARGEST_COMPANY if bundle[0].has_frozen_trunk and not bundle[0].bank else 1
-        yield from (bundle[start : start + size] for start in range(0, len(bundle), size))
+class _Execution:
+    def __init__(self, request: Request, jobs: list[Job]) -> None:
+        self.finished = Finished()
+        self._request, self._waiting = request, jobs
+        self._heritages: dict[Job, Heritage] = {}
+
+    def run(self, company: Company) -> None:
+        """Out of memory, a job goes on from its checkpoint, alone and with smaller stores."""
+        compute = company.jobs[0].problem.compute
+        can_shrink = compute.ranks == 1 and (company.room.device_bytes or len(company.jobs) > 1)
+        for job in self._attempt(company, bool(can_shrink)):
+            notice(f"{job.label} ran out of memory, and goes on with smaller stores.", "yellow")
+            job.problem.inputs.release()
+            gc.collect()
+            torch.cuda.empty_cache()
+            self.run(replace(company, jobs=[job], room=company.room.smaller()))
+
+    def _attempt(self, company: Company, can_shrink: bool) -> list[Job]:
+        """Returns the jobs that need another attempt."""
+        left = list(company.jobs)
+        with ExitStack() as stack:
+            loggers = {job: stack.enter_context(self._loggers(job)) for job in left}
+            attendances = {job: self._attendance(job, loggers[job]) for job in left}
+            if can_shrink:
+                stack.enter_context(suppress(torch.OutOfMemoryError, MemoryError))
+            for job, outcome in solve_together(company, attendances):
+                if can_shrink and _is_out_of_memory(outcome):
+                    continue
+                left.remove(job)
+                self._waiting.remove(job)
+                try:
+                    if isinstance(outcome, Exception):
+                        raise outcome
+                    self._finish(job, outcome, attendances[job], loggers[job])
+                except Exception as error:
+                    self.finished.failures.append(f"{job.label} failed: {describe(error)}")
+                    notice(self.finished.failures[-1], "red")
+                    if job.problem.compute.ranks > 1:
+                        return []
+                del outcome
+        self._heritages = {
+            job: kept for job, kept in self._heritages.items() if self._is_awaited(job)
+        }
+        return left
+
+    def _finish(
+        self, job: Job, solution: Solution, attendance: Attendance, loggers: Loggers
+    ) -> None:
+        if self._is_awaited(job) and solution.embedded is not None:
+            self._heritages[job] = Heritage.of(solution)
+        if job.problem.compute.rank:
+            return
+        request = self._request
+        result = record(job, solution, request.results, Origin.of(job, request), request.save)
+        self.finished.results[key_of(job)] = result
+        score = result.metrics.standard.all
+        notice(f"{job.label}: ALL {score:.1f} in {duration(solution.clock.seconds)}")
+        attendance.checkpoint.discard()
+        loggers.result(result)
+
+    def _is_awaited(self, job: Job) -> bool:
+        return any(other.start is job for other in self._waiting)
+
+    def _loggers(self, job: Job) -> Loggers:
+        names, run = [] if job.problem.compute.rank else self._request.log, run_of(job)
+        return Loggers(names, run, job.label, run.local_files(self._request.results))
+
+    def _attendance(self, job: Job, loggers: Loggers) -> Attendance:
+        return Attendance(
+            Checkpoint(partial(_checkpoint_path, job)),
+            loggers.epochs,
+            partial(self._heritage, job.start) if job.start else None,
+            self._request.save or self._is_awaited(job),
+        )
+
+    def _heritage(self, start: Job) -> Heritage:
+        if start not in self._heritages:
+            run, results = run_of(start), self._request.results
+            if not (result := stored_result(start, results)):
+                raise GcdbenchError(f"it needs {start.label}, which has no result.")
+            saved = SavedModel.load(run.local_files(results), run.id)
+            model = Model(run, saved, start.method_type, start.new_context())
+            features = cache(lambda: model.features_of(start.problem.inputs).cpu())
+            self._heritages[start] = Heritage(saved.state, features, result.cold_seconds or 0.0)
+        return self._heritages[start]
+
+
+def _is_out_of_memory(outcome: object) -> bool:
+    is_hosts = isinstance(outcome, RuntimeError) and "can't allocate memory" in str(outcome)
+    return is_hosts or isinstance(outcome, torch.OutOfMemoryError | MemoryError)
 
 
 def _checkpoint_path(job: Job) -> Path:
-    return cache_root() / "checkpoints" / f"{job.run.id}{'-curve' * job.records_curve}{OWN_SUFFIX}"
+    name = f"{run_of(job).id}{'-curve' * job.records_curve}{OWN_SUFFIX}"
+    return cache_root() / "checkpoints" / name

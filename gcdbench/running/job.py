@@ -1,28 +1,29 @@
 """One run, ready to execute: a method with its settings, on one split with one seed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import ValidationError
 
-from gcdbench.authoring.method import Method, Settings, TrainedMethod
+from gcdbench.authoring.context import Context
+from gcdbench.authoring.method import Method, TrainedMethod
 from gcdbench.authoring.registry import code_of
-from gcdbench.authoring.stage import Stage
+from gcdbench.authoring.settings import Settings
+from gcdbench.authoring.stage import Stage, augments
 from gcdbench.authoring.task import Task
 from gcdbench.backbones.catalogue import Backbone, language_partner
-from gcdbench.backbones.network import geometry
-from gcdbench.backbones.weights import weights_digest
+from gcdbench.backbones.network import Cut, Geometry, geometry
+from gcdbench.backbones.tuning import Tuning, check_tokenwise, first_cut
 from gcdbench.data.corpora import Corpus
 from gcdbench.data.dataset import Images
 from gcdbench.errors import GcdbenchError, unknown
 from gcdbench.parts.samplers import Mask
 from gcdbench.provenance.plugin_code import Code
-from gcdbench.results.identity import data_record
-from gcdbench.results.schema import ENGINE, BackboneRecord, CorpusRecord, Run, StageRecord
+from gcdbench.results.schema import StageRecord
 from gcdbench.running.problem import Problem
 
 
@@ -38,6 +39,8 @@ class Job:
     asked_resolution: int | None = None
     curve: bool = False
     harness_edits: str | None = None
+    # The run whose weights it starts from or, if it does not train, whose features it clusters.
+    start: "Job | None" = None
 
     @property
     def code(self) -> Code:
@@ -46,9 +49,16 @@ class Job:
     def in_its_code(self) -> AbstractContextManager[None]:
         return self.code.active(vars(self.settings).values())
 
-    @cached_property
-    def captions_per_image(self) -> int:
-        return self.outline.captions_per_image()
+    @property
+    def regrouped(self) -> "Job | None":
+        """The run whose features it clusters."""
+        return None if issubclass(self.method_type, TrainedMethod) else self.start
+
+    def lineage(self) -> Iterator["Job"]:
+        """Itself, the run that it starts from, and so on."""
+        yield self
+        if self.start:
+            yield from self.start.lineage()
 
     @cached_property
     def settings(self) -> Settings:
@@ -59,16 +69,26 @@ class Job:
         """What names an ablation. A length counts whenever it overrules the preset's shortening."""
         usual = self._resolve({}).model_dump(mode="json")
         overruled = [s.length for s in self.stages if self.problem.preset.least_steps]
-        return {
+        own = {
             key: value
             for key, value in self.settings.model_dump(mode="json").items()
             if value != usual[key] or (key in self.asked and key in overruled)
         }
+        if not (start := self.start):
+            return own
+        if self.regrouped:
+            return start.changed | {f"{self.method_type.name}.{k}": v for k, v in own.items()}
+        return own | {f"{start.name}.{key}": value for key, value in start.changed.items()}
+
+    @property
+    def name(self) -> str:
+        own = self.method_type.name
+        return f"{self.regrouped.name} + {own}" if self.regrouped else own
 
     @property
     def label(self) -> str:
         changes = "".join(f" {key}={value}" for key, value in self.changed.items())
-        return f"{self.method_type.name}{changes} (seed {self.seed})"
+        return f"{self.name}{changes} (seed {self.seed})"
 
     @cached_property
     def resolution(self) -> int:
@@ -76,47 +96,63 @@ class Job:
         wanted = self.asked_resolution or lowered or self.backbone.resolution
         return geometry(self.backbone, wanted).resolution if self.problem.has_images else wanted
 
-    def new_method(self) -> Method:
-        """An untrained instance with a task of its own. Making one loads nothing."""
-        problem, split = self.problem, self.problem.split
-        granted = {"true": len(split.class_names), "estimate": None}
-        task = Task(
-            split.num_known,
-            self.k if isinstance(self.k, int) else granted[self.k],
-            split.only_new,
-            self.seed,
-            problem.visible_labels,
-            problem.inputs,
-            self.backbone,
-            self.resolution,
-        )
-        method = self.method_type(task, self.settings)
-        if method.captions_per_image():
-            method = self.method_type(replace(task, _corpus=self.corpus), self.settings)
-        return method
+    @property
+    def shape(self) -> Geometry:
+        return geometry(self.backbone, self.resolution)
+
+    @property
+    def granted_k(self) -> int | None:
+        granted = {"true": len(self.problem.split.class_names), "estimate": None}
+        return self.k if isinstance(self.k, int) else granted[self.k]
+
+    @property
+    def known_names(self) -> tuple[str, ...]:
+        return tuple(self.problem.split.class_names[: self.problem.split.num_known])
+
+    def new_context(self) -> Context:
+        """With the extra knowledge that the method declares, and no other."""
+        context = self._bare_context()
+        context.corpus = self.corpus if self.captions_per_image else None
+        return context
+
+    def new_method(self, context: Context) -> Method:
+        """An untrained instance. Making one loads nothing."""
+        split = self.problem.split
+        task = Task(split.num_known, self.granted_k, split.only_new, self.seed, context)
+        return self.method_type(task, self.settings)
 
     @cached_property
-    def outline(self) -> Method:
-        """An instance that is only asked about itself, and never trained."""
-        return self.new_method()
+    def captions_per_image(self) -> int:
+        return self._outline.captions_per_image()
 
     @cached_property
     def stages(self) -> list[Stage]:
-        stages = self.outline.stages() if isinstance(self.outline, TrainedMethod) else []
+        stages = self._outline.stages() if isinstance(self._outline, TrainedMethod) else []
         if len({stage.length for stage in stages}) < len(stages):
             raise GcdbenchError("Each stage needs a setting of its own for its `length`.")
+        for stage in stages:
+            if len(augments(stage)) not in (1, stage.views):
+                raise GcdbenchError(
+                    f"A stage needs one augmentation, or one for each of {stage.views} views."
+                )
         return stages
 
     @cached_property
-    def cut(self) -> int | None:
-        """Where the frozen trunk ends, or None if nothing trains."""
-        if not self.stages or not isinstance(self.outline, TrainedMethod):
+    def tuning(self) -> Tuning | None:
+        """None if nothing trains."""
+        if not self.stages or not isinstance(self._outline, TrainedMethod):
             return None
-        return self.outline.tuning().first_block(geometry(self.backbone, self.resolution))
+        check_tokenwise(tuning := self._outline.tuning(), self.shape)
+        return tuning
+
+    @cached_property
+    def cut(self) -> Cut | None:
+        """Where the frozen trunk ends."""
+        return first_cut(self.tuning, self.shape) if self.tuning else None
 
     @property
     def has_frozen_trunk(self) -> bool:
-        return bool(self.cut) and geometry(self.backbone, self.resolution).cuttable
+        return bool(self.cut and self.cut.saves_work)
 
     @property
     def bank(self) -> int | None:
@@ -142,69 +178,40 @@ class Job:
         return records
 
     @property
+    def images(self) -> int:
+        return len(self.problem.split.indices)
+
+    @property
     def feature_width(self) -> int:
         items = self.problem.dataset.items
-        if isinstance(items, Images):
-            return geometry(self.backbone, self.resolution).feature_width
-        return items.shape[1]
+        return self.shape.feature_width if isinstance(items, Images) else items.shape[1]
 
     @property
     def most_clusters(self) -> int:
         """K, or the end of the search for it."""
-        return self.outline.task.num_classes or min(self.settings.max_k, len(self.outline.task))
+        return self.granted_k or min(self.settings.max_k, self.images)
 
     @property
     def backbones(self) -> list[Backbone]:
         """All whose weights the run needs."""
-        partner = [language_partner(self.backbone)] if self.captions_per_image else []
+        reads_text = self.captions_per_image or self.method_type.uses_text_tower
+        partner = [language_partner(self.backbone)] if reads_text else []
         return list(dict.fromkeys([self.backbone, *partner])) if self.problem.has_images else []
 
-    @property
-    def run(self) -> Run:
-        """With the files that the plugin has used so far, which may grow while it runs."""
-        source = self.code.fingerprint(vars(self.settings).values())
-        return self.planned.model_copy(update={"method_source": source})
-
     @cached_property
-    def key(self) -> str:
-        """Names the job between processes, each of which may settle the precision for itself."""
-        return self.planned.model_copy(update={"precision": None}).id
+    def _outline(self) -> Method:
+        """An instance that is only asked about itself, and never trained."""
+        return self.new_method(self._bare_context())
 
-    @cached_property
-    def planned(self) -> Run:
-        """Downloads the weights and the corpus, since their fingerprints are part of it."""
-        problem, method, corpus = self.problem, self.method_type, self.corpus
-        backbone, captions = BackboneRecord(name="features"), None
-        if problem.has_images:
-            backbone = BackboneRecord(
-                name=self.backbone.name,
-                weights=self.backbone.timm_name,
-                sha256=weights_digest(self.backbone),
-                resolution=self.resolution,
-            )
-        if self.captions_per_image:
-            captions = CorpusRecord(
-                name=corpus.name,
-                size=len(corpus),
-                fingerprint=corpus.fingerprint,
-                encoder_sha256=weights_digest(language_partner(self.backbone)),
-            )
-        return Run(
-            method=method.name,
-            method_version=method.version,
-            method_source=self.code.at_import,
-            engine=ENGINE,
-            settings=self.settings.model_dump(mode="json"),
-            data=data_record(problem.split),
-            preset=problem.preset.name,
-            backbone=backbone,
-            captions=captions,
-            stages=self.lengths,
-            views=self.bank,
-            precision=problem.compute.precision if problem.has_images else None,
-            k=self.k,
-            seed=self.seed,
-            harness_edits=self.harness_edits,
+    def _bare_context(self) -> Context:
+        problem, method = self.problem, self.method_type
+        return Context(
+            problem.inputs,
+            self.backbone,
+            self.resolution,
+            problem.visible_labels,
+            known_names=self.known_names if method.reads_class_names else None,
+            has_text_tower=method.uses_text_tower,
         )
 
     def _resolve(self, asked: Mapping[str, object]) -> Settings:
@@ -224,9 +231,10 @@ class Job:
 def _steps_per_epoch(stage: Stage, labelled: Mask) -> int:
     """A sampler that reads what its stage's hook finds cannot be asked yet, and is taken to draw
     as many images as there are."""
+    steps = 0
     try:
-        return len(stage.sampler(labelled, stage.batch_size, np.random.default_rng(0)))
+        steps = len(stage.sampler(labelled, stage.batch_size, np.random.default_rng(0)))
     except Exception:
         if not stage.before_epoch:
             raise
-        return max(len(labelled) // stage.batch_size, 1)
+    return steps or max(len(labelled) // stage.batch_size, 1)

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gcdbench.authoring.method import Method, Setup
-from gcdbench.authoring.task import Inputs, neutral_order
+from gcdbench.authoring.method import Method
+from gcdbench.authoring.settings import Setup
 from gcdbench.backbones.catalogue import Backbone
-from gcdbench.backbones.views import ImageSet
+from gcdbench.backbones.inputs import Inputs
+from gcdbench.backbones.loader import ImageSet
 from gcdbench.data.dataset import Dataset, Images
 from gcdbench.data.presets import Preset
 from gcdbench.data.splits import Split
@@ -23,6 +25,7 @@ class Problem:
     split: Split
     preset: Preset
     compute: Compute
+    source: str | Path = ""  # The data set as the user named it.
 
     @property
     def dataset(self) -> Dataset:
@@ -44,11 +47,7 @@ class Problem:
     @cached_property
     def inputs(self) -> Inputs:
         """The items in the task's order, without their data set's labels."""
-        items, indices = self.dataset.items, self.split.indices[self.order]
-        if not isinstance(items, Images):
-            return Inputs(items[indices], self.compute)
-        images = ImageSet(lambda at: items.load(int(indices[at])), self.dataset.keys[indices])
-        return Inputs(images, self.compute)
+        return inputs_of(self.dataset, self.split.indices[self.order], self.compute)
 
     @cached_property
     def unlabelled_rows(self) -> NDArray[np.int64]:
@@ -70,3 +69,15 @@ class Problem:
         if method.needs_images and not self.has_images:
             return "it needs images, and this data set has only features"
         return method.refusal(self.setup(backbone))
+
+
+def neutral_order(keys: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """An order by content key, which says nothing of class, file name or place in a folder."""
+    shuffled = np.random.RandomState(0).permutation(len(keys))
+    return shuffled[np.argsort(keys[shuffled], kind="stable")]
+
+
+def inputs_of(dataset: Dataset, indices: NDArray[np.int64], compute: Compute) -> Inputs:
+    if not isinstance(items := dataset.items, Images):
+        return Inputs(items[indices], compute)
+    return Inputs(ImageSet(lambda at: items.load(int(indices[at])), dataset.keys[indices]), compute)

@@ -14,16 +14,22 @@ from numpy.typing import NDArray
 from PIL import ImageOps
 
 from gcdbench.data.dataset import Images
+from gcdbench.errors import GcdbenchError
+from gcdbench.parts.centres import Centres
 from gcdbench.results import samples
-from gcdbench.results.matching import match
+from gcdbench.results.matching import match, name_known_clusters
 from gcdbench.results.metrics import accuracy, evaluate
 from gcdbench.results.predictions import FILE_NAME, write_predictions
 from gcdbench.results.schema import Cost, Result, now
-from gcdbench.results.store import save_result
+from gcdbench.results.store import keep_out_of_git, save_result
 from gcdbench.running.job import Job
+from gcdbench.running.naming import run_of
+from gcdbench.running.origin import Origin
 from gcdbench.running.solve import Solution, unlabelled_clusters
 from gcdbench.runtime.compute import Compute
+from gcdbench.runtime.console import notice
 from gcdbench.storage.cache import GB
+from gcdbench.training.saved_model import About, SavedModel, state_on_host
 
 LIBRARIES = (
     "gcdbench",
@@ -39,7 +45,7 @@ LIBRARIES = (
 )
 
 
-def record(job: Job, solution: Solution, results: Path) -> Result:
+def record(job: Job, solution: Solution, results: Path, origin: Origin, save: bool) -> Result:
     problem, answer = job.problem, solution.assignment
     features = None
     if answer.features is not None:
@@ -47,15 +53,16 @@ def record(job: Job, solution: Solution, results: Path) -> Result:
     others = [accuracy(unlabelled_clusters(c, job), problem.split).all for c in answer.alternatives]
     compute = problem.compute
     result = Result(
-        run=job.run,
+        run=run_of(job),
         changed=job.changed,
         notes=solution.notes,
-        shortened=_shortened(job),
-        clusters=answer.k or solution.method.task.num_classes or len(answer.clusters.unique()),
+        shortened=_shortened(job.regrouped or job),
+        clusters=answer.k or job.granted_k or len(answer.clusters.unique()),
         occupied_clusters=len(np.unique(solution.clusters)),
         metrics=evaluate(solution.clusters, problem.split, features),
         alternatives_mean_all=float(np.mean(others)) if others else None,
         curve=solution.curve,
+        logged=solution.logged,
         cost=Cost(
             seconds=round(solution.clock.seconds, 2),
             reused_seconds=round(solution.clock.reused_seconds, 2),
@@ -70,10 +77,39 @@ def record(job: Job, solution: Solution, results: Path) -> Result:
     )
     # The result goes last: once it exists, the run counts as done.
     folder = result.run.local_files(results)
+    keep_out_of_git(folder)
+    origin.save(folder)
+    if save:
+        _save_model(job, solution, result, folder)
     write_predictions(folder / FILE_NAME, solution.clusters, problem.split)
     _sample(job, solution, features).save(folder)
     save_result(result, results)
     return result
+
+
+def _save_model(job: Job, solution: Solution, result: Result, folder: Path) -> None:
+    """Trouble with the disk fails the run, which then keeps its checkpoint."""
+    if solution.embedded is None:
+        return
+    try:
+        state = state_on_host(solution.method)
+    except GcdbenchError as error:
+        notice(f"{job.label} keeps no model, since {error}", "yellow")
+        return
+    clusters, labels = solution.assignment.clusters.cpu(), job.problem.visible_labels
+    first_of_each = np.unique(clusters.numpy(), return_index=True)[1]
+    about = About(
+        run=result.run.id,
+        method=job.method_type.name,
+        code=job.code.fingerprint(vars(job.settings).values()),
+        known_names=list(job.known_names),
+        only_new=job.problem.split.only_new,
+        k=result.clusters,
+        features_from=run_of(job.regrouped).path(folder).name if job.regrouped else None,
+    )
+    numbers = torch.from_numpy(name_known_clusters(clusters.numpy(), labels)[first_of_each])
+    centres = Centres.of(solution.embedded, clusters)
+    SavedModel(about, state, torch.from_numpy(labels), centres, numbers).save(folder)
 
 
 def _shortened(job: Job) -> str | None:
@@ -121,7 +157,7 @@ def _sample(job: Job, solution: Solution, features: NDArray[np.float32] | None) 
     pictures = []
     if isinstance(items, Images):
         pictures = [ImageOps.fit(items.load(index), size) for index in split.unlabelled[shown]]
-    retrieved = next(iter(solution.method.task._retrieved.values()), None)
+    retrieved = next(iter(solution.context.retrieved.values()), None)
     rows = job.problem.unlabelled_rows[shown]
     return samples.Sample(
         np.empty((len(chosen), 0), np.float16)

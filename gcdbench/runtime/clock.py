@@ -1,7 +1,7 @@
 """What a run cost: its own time, and the time of cached or shared work that it reused."""
 
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -13,7 +13,7 @@ class Clock:
     def __init__(self) -> None:
         self.seconds = 0.0
         self.reused_seconds = 0.0
-        self._counted: dict[Hashable, int] = {}
+        self._paid: dict[Hashable, set[int]] = {}
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -28,9 +28,10 @@ class Clock:
 _running: ContextVar[tuple[Clock, ...]] = ContextVar("running", default=())
 
 
-def charge(work: Hashable, seconds_each: float, items: int = 1) -> None:
-    """Charge each running clock, once ever, for each item of `work` whose bit is set in `items`."""
+def charge(work: Hashable, seconds_each: float, items: Collection[int] = (0,)) -> None:
+    """Charge each running clock for those items of `work` that it has not yet paid for."""
     for clock in _running.get():
-        counted = clock._counted.get(work, 0)
-        clock.reused_seconds += seconds_each * (items & ~counted).bit_count()
-        clock._counted[work] = counted | items
+        paid = clock._paid.setdefault(work, set())
+        before = len(paid)
+        paid.update(items)
+        clock.reused_seconds += seconds_each * (len(paid) - before)

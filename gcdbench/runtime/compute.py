@@ -4,23 +4,28 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Literal, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from gcdbench.errors import GcdbenchError, unknown
+from gcdbench.runtime import private
 
 PRECISIONS = ("auto", "fp32", "bf16")
 _OLDER_TORCH = "run `pip install torch==2.9.1 torchvision==0.24.1`, which is built for CUDA 12"
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Compute:
     device: torch.device
     precision: str
+    rank: int = 0  # Of this process, among the `ranks` that share each run.
+    ranks: int = 1
+    replay: Literal["off", "on", "strict"] = "off"  # Strict checks every step, and raises.
 
     @property
     def on_gpu(self) -> bool:
@@ -36,7 +41,26 @@ class Compute:
         return torch.bfloat16 if self.precision == "bf16" else torch.float16
 
     def autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+        enabled = self.precision == "bf16"
+        # A replayed step must convert the weights anew, and not read an earlier conversion.
+        return torch.autocast(self.device.type, torch.bfloat16, enabled, cache_enabled=False)
+
+    def in_shares(self, count: int, piece_rows: int) -> list[slice]:
+        """This process's pieces of `count` rows."""
+        starts = range(self.rank * piece_rows, count, self.ranks * piece_rows)
+        return [slice(start, min(start + piece_rows, count)) for start in starts]
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, which waits until all have come this far."""
+        values = [value] * self.ranks
+        if self.ranks > 1:
+            torch.distributed.all_gather_object(values, value)
+        return values
+
+    def sum_over_ranks(self, tensor: Tensor) -> Tensor:
+        if self.ranks > 1:
+            torch.distributed.all_reduce(tensor)
+        return tensor
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -61,6 +85,11 @@ class Compute:
         with torch.cuda.device(self.device):  # A loader thread would otherwise wake the first GPU.
             return tensor.pin_memory()
 
+    def staging(self, *size: int) -> Tensor:
+        """Unset bytes on the host, from where a GPU can fetch them by itself."""
+        with torch.cuda.device(self.device) if self.on_gpu else nullcontext():
+            return torch.empty(size, dtype=torch.uint8, pin_memory=self.on_gpu)
+
     def upload(self, tensor: Tensor) -> Tensor:
         """Copy from the host without making it wait for the GPU."""
         return self.pin(tensor).to(self.device, non_blocking=self.on_gpu)
@@ -84,13 +113,13 @@ def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
         _check_usable(chosen)
     if precision == "auto":
         precision = "bf16" if _has_native_bf16(chosen) else "fp32"
-    return Compute(chosen, precision)
+    return Compute(chosen, precision, replay="on" if chosen.type == "cuda" else "off")
 
 
 def _has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()
+    return private.cpu_has_bf16()
 
 
 def _auto_device() -> str:

@@ -1,5 +1,6 @@
 """Notices and progress bars. All go to standard error, which leaves standard output to data."""
 
+import math
 import time
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -7,16 +8,18 @@ from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column
 
-SECONDS_BETWEEN_LOG_LINES = 30
+SECONDS_BETWEEN_DRAWINGS, SECONDS_BETWEEN_LOG_LINES = 1, 30
 
 # Markup is off because messages quote users' names, which may hold [brackets].
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 _bars = Progress(
     TextColumn("{task.description}", markup=False),
-    BarColumn(),
+    BarColumn(12),
     MofNCompleteColumn(),
     TimeRemainingColumn(),
+    TextColumn("{task.fields[status]}", markup=False, table_column=Column(overflow="fold")),
     console=console,
     transient=True,
     refresh_per_second=2,
@@ -35,28 +38,35 @@ def notice(message: str, style: str | None = None) -> None:
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields `advance(amount)`. Draws a bar on a terminal, and logs a line now and then if not."""
-    bar = _bars.add_task(description, total=total)
-    done, logged = 0, time.monotonic()
+def progress(
+    description: str, total: int, status: Callable[[], str] = str
+) -> Iterator[Callable[[int], None]]:
+    """Yields `advance(amount)`. Draws a bar on a terminal, and logs a line now and then if not.
+
+    `status` is asked only when its text will be shown, since it may have to wait for a GPU.
+    """
+    bar, is_drawn = _bars.add_task(description, total=total, status=""), console.is_terminal
+    done, shown = 0, -math.inf if is_drawn else time.monotonic()
 
     def advance(amount: int) -> None:
-        nonlocal done, logged
+        nonlocal done, shown
         done += amount
         _bars.advance(bar, amount)
-        if done >= total:
+        pause = SECONDS_BETWEEN_DRAWINGS if is_drawn else SECONDS_BETWEEN_LOG_LINES
+        if done >= total or time.monotonic() - shown < pause:
             return
-        if console.is_terminal:
+        shown = time.monotonic()
+        if is_drawn:
+            _bars.update(bar, status=printable(status()))
             _bars.start()
-        elif time.monotonic() - logged > SECONDS_BETWEEN_LOG_LINES:
-            logged = time.monotonic()
-            notice(f"{description}: {done:,}/{total:,}")
+        else:
+            notice(f"{description}: {done:,}/{total:,} {status()}".rstrip())
 
     try:
         yield advance
     finally:
         _bars.remove_task(bar)
-        if console.is_terminal and not _bars.tasks:
+        if is_drawn and not _bars.tasks:
             _bars.stop()
 
 

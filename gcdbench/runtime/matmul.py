@@ -10,11 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from gcdbench.runtime import private
 from gcdbench.runtime.compute import Compute
 
-_ONEDNN_PAYS = (
-    torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
-)
+_ONEDNN_PAYS = torch.backends.cpu.get_cpu_capability() == "AVX512" and private.has_onednn_linear()
 _SMALLEST_WORTHWHILE = 10**8  # Multiplications; oneDNN compiles a kernel for each new shape.
 
 
@@ -37,7 +36,7 @@ class _OneDnnLinear(torch.autograd.Function):
         # A frozen layer does not need its input again, and keeping it would double the memory.
         ctx.save_for_backward(a if ctx.needs_input_grad[1] else None, b)
         dense = b if b.is_contiguous() or b.T.is_contiguous() else b.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(a.contiguous(), dense, bias, "none", [], "")
+        return private.onednn_linear(a.contiguous(), dense, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

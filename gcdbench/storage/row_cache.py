@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gcdbench.runtime.clock import Clock, charge
 from gcdbench.runtime.console import progress
 from gcdbench.storage import cache
 from gcdbench.storage.files import atomic_write, fingerprint
@@ -25,7 +24,6 @@ Positions = NDArray[np.int64]
 @dataclass(eq=False)
 class _Piece:
     path: Path
-    seconds_each: float
     keys: Keys
     checksums: NDArray[np.uint32]
     checked: set[int] = field(default_factory=set)  # The rows found sound since `changed`.
@@ -35,9 +33,8 @@ class _Piece:
 class RowCache:
     """Fills in pieces that are written whole, so a killed or concurrent run cannot spoil it.
 
-    A piece is one file: the seconds that a row took (a float64), the keys, each row's checksum,
-    then the rows. Its name is a hash of all before the rows. Rows that are damaged, or do not fit
-    the disk budget, are computed again when next needed.
+    A piece is one file: the keys, each row's checksum, then the rows. Its name is a hash of all
+    before the rows. Rows that are damaged, or do not fit the disk budget, are computed again.
     """
 
     def __init__(
@@ -45,7 +42,7 @@ class RowCache:
     ) -> None:
         self._kind, self._shape, self._dtype = kind, shape, np.dtype(dtype)
         self._row_bytes = int(np.prod(shape)) * self._dtype.itemsize
-        self._folder = cache.claim(kind, fingerprint(identity, shape, self._dtype.str))
+        self.folder = cache.claim(kind, fingerprint(identity, shape, self._dtype.str))
         self._seen: set[Path] = set()
         self._places: dict[int, tuple[_Piece, int]] = {}
 
@@ -74,12 +71,9 @@ class RowCache:
         with progress(description, len(distinct)) as advance:
             for start in range(0, len(distinct), piece_rows):
                 positions = distinct[start : start + piece_rows]
-                # The run's own clock would leave out inputs that the run has already paid for.
-                with (clock := Clock()).running():
-                    rows[positions] = computed = compute(positions)
+                rows[positions] = computed = compute(positions)
                 if store:
-                    seconds_each = (clock.seconds + clock.reused_seconds) / len(positions)
-                    self._write(keys[positions], computed, seconds_each)
+                    self._write(keys[positions], computed)
                 advance(len(positions))
         rows[missing] = rows[missing[first][copies]]
         return rows
@@ -94,7 +88,6 @@ class RowCache:
         for piece, pairs in wanted.items():
             if self._read_piece(piece, pairs, rows):
                 missing[[position for position, _ in pairs]] = False
-                charge(piece.path, piece.seconds_each, sum({1 << row for _, row in pairs}))
             else:
                 self._discard(piece)
         return np.flatnonzero(missing)
@@ -115,22 +108,21 @@ class RowCache:
             return True
         return False
 
-    def _write(self, keys: Keys, rows: NDArray[Any], seconds_each: float) -> None:
+    def _write(self, keys: Keys, rows: NDArray[Any]) -> None:
         with suppress(OSError):  # A full or read-only disk only costs recomputation.
             if cache.reserve(self._kind, self._piece_bytes(len(keys))):
                 rows = np.ascontiguousarray(rows, self._dtype)
                 checksums = np.array([zlib.crc32(row.data) for row in rows], np.uint32)
-                header = np.float64(seconds_each).tobytes() + keys.tobytes() + checksums.tobytes()
+                header = keys.tobytes() + checksums.tobytes()
                 with atomic_write(path := self._path(header, len(keys))) as file:
                     file.write(header)
                     file.write(rows.data)
                 self._remember(path, header, len(keys))
-                charge(path, 0.0, (1 << len(keys)) - 1)  # Already on this run's own clock.
 
     def _index_new_pieces(self) -> bool:
         """Whether there were any. Another split or process may add them at any time."""
         before = len(self._seen)
-        for path in sorted(set(self._folder.glob(f"*{OWN_SUFFIX}")) - self._seen):
+        for path in sorted(set(self.folder.glob(f"*-*{OWN_SUFFIX}")) - self._seen):
             with suppress(OSError, ValueError), path.open("rb") as file:
                 count = int(path.stem.rpartition("-")[2])
                 if path.stat().st_size == self._piece_bytes(count):
@@ -142,9 +134,8 @@ class RowCache:
     def _remember(self, path: Path, header: bytes, count: int) -> None:
         piece = _Piece(
             path,
-            float(np.frombuffer(header, np.float64, 1)[0]),
-            np.frombuffer(header, np.uint64, count, 8),
-            np.frombuffer(header, np.uint32, count, 8 + 8 * count),
+            np.frombuffer(header, np.uint64, count),
+            np.frombuffer(header, np.uint32, count, 8 * count),
         )
         self._seen.add(path)
         self._places.update((key, (piece, row)) for row, key in enumerate(piece.keys.tolist()))
@@ -156,11 +147,11 @@ class RowCache:
             piece.path.unlink()
 
     def _path(self, header: bytes, count: int) -> Path:
-        return self._folder / f"{fingerprint(self._folder.name, header)}-{count}{OWN_SUFFIX}"
+        return self.folder / f"{fingerprint(self.folder.name, header)}-{count}{OWN_SUFFIX}"
 
     def _piece_bytes(self, count: int) -> int:
         return _header_bytes(count) + count * self._row_bytes
 
 
 def _header_bytes(count: int) -> int:
-    return 8 + 12 * count
+    return 12 * count

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,6 +16,7 @@ from gcdbench.errors import describe
 from gcdbench.results.schema import EpochRecord
 from gcdbench.runtime.console import notice
 from gcdbench.storage.files import atomic_write
+from gcdbench.training.optimisers import Optimisers
 
 MOST_TIME_SHARE = 0.05
 BYTES_PER_SECOND = 200e6  # Assumed until a save has been timed.
@@ -37,7 +39,7 @@ class Checkpoint:
     def save_if_due(
         self,
         method: nn.Module,
-        optimiser: torch.optim.Optimizer,
+        optimiser: Optimisers,
         curve: list[EpochRecord],
         seconds: float,
     ) -> None:
@@ -66,10 +68,10 @@ class Checkpoint:
         self._last_saved = time.monotonic()
         self._seconds_to_save = self._last_saved - began
 
-    def restore(self, method: nn.Module) -> tuple[list[EpochRecord], dict[str, object], float]:
+    def restore(self, method: nn.Module) -> tuple[list[EpochRecord], list[dict[str, Any]], float]:
         """Load the method. Returns the finished epochs, the optimiser's state and the time."""
         if not self._place or not (path := self._place()).is_file():
-            return [], {}, 0.0
+            return [], [], 0.0
         self._path = path
         try:
             with path.open("rb") as file:
@@ -79,7 +81,7 @@ class Checkpoint:
             state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
         except (OSError, ValueError, pickle.UnpicklingError):
             notice(f"Training starts afresh, because the checkpoint {path} cannot be read.")
-            return [], {}, 0.0
+            return [], [], 0.0
         method.load_state_dict(state["method"])
         return [EpochRecord(**e) for e in state["curve"]], state["optimiser"], state["seconds"]
 

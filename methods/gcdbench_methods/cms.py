@@ -47,6 +47,7 @@ class Cms(TrainedMethod):
     """Contrastive mean-shift, then Ward clustering (Choi et al., 2024)."""
 
     name = "cms"
+    replayable = True
     settings: CmsSettings
 
     @classmethod
@@ -69,7 +70,7 @@ class Cms(TrainedMethod):
     def fill_bank(self, epoch: Epoch) -> None:
         self.bank = Index(self.project(self.encoder.embed(epoch.views(count=2))))
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
         s = self.settings
         shifted = v = self.project(self.encoder(batch.views))
         if s.train_shift:
@@ -80,21 +81,24 @@ class Cms(TrainedMethod):
         positive = losses.other_view(losses.itself(z))
         log_ratio = losses.log_softmax_among(z @ z.T / s.temperature, ~positive & ~losses.itself(z))
         mean_shift = -losses.masked_mean(log_ratio, positive).mean()
-        return mean_shift.lerp(losses.sup_con(v, batch.labels), s.supervised_weight)
+        return {
+            "mean_shift": (1 - s.supervised_weight) * mean_shift,
+            "sup_con": s.supervised_weight * losses.sup_con(v, batch.labels),
+        }
+
+    def embed(self) -> Tensor:
+        return self.project(self.encoder.embed())
 
     def assign(self) -> Assignment:
-        task, v = self.task, self.project(self.encoder.embed())
+        task, v = self.task, self.embed()
         tree = ward(v)
         k = task.num_classes or self.scan_class_count(tree)
         v, tree = self.best_round(v, tree, k) if self.settings.inference_shift else (v, tree)
         if self.settings.assign == "sskmeans":
             return self.cluster(v, k=k)
-        if not task.only_new:
-            return Assignment(torch.from_numpy(tree.cut(k)), v, k)
-        new = ward(v[~task.labelled_mask]).cut(k - task.num_known) + task.num_known
-        return Assignment(
-            task.labels.masked_scatter(~task.labelled_mask, task.labels.new_tensor(new)), v, k
-        )
+        if task.first_open_class:
+            return self.cluster_apart(v, k, lambda rows, count: ward(rows).cut(count))
+        return Assignment(torch.from_numpy(tree.cut(k)), v, k)
 
     def best_round(self, v: Tensor, tree: Tree, k: int) -> tuple[Tensor, Tree]:
         """Shift all points for as long as that helps on L. Ties go to the later round."""

@@ -1,7 +1,7 @@
 """Ren et al. Few-Shot Generalized Category Discovery With Retrieval-Guided Decision Boundary
 Enhancement. 2025."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from gcdbench.plugin import (
     CENTRE,
     Assignment,
     Batch,
+    Draw,
     Epoch,
     Index,
     Share,
@@ -56,10 +57,12 @@ class FsGcd(TrainedMethod):
 
     name = "fsgcd"
     always_record_curve = True  # Its paper reports the best epoch, which the table can then show.
+    replayable = True
     settings: FsGcdSettings
 
     def tuning(self) -> Tuning:
-        return Tuning(blocks=0, adapter=Adapter) if self.settings.adapter else super().tuning()
+        adapted = Tuning(blocks=0, adapter=Adapter, tokenwise=True)
+        return adapted if self.settings.adapter else super().tuning()
 
     def build(self) -> None:
         self.head = mlp(self.encoder.width)
@@ -70,13 +73,16 @@ class FsGcd(TrainedMethod):
         s = self.settings
         first = self.stage(
             "pretrain_epochs",
+            prepare=lambda draw: {} if len(set(self.labels[draw.images])) > 1 else None,
             loss=self.pretrain_loss,
             sampler=samplers.labelled_only,
             views=1,
             augment=CENTRE,
         )
         second = self.stage(
-            before_epoch=self.retrieve, views_before_epoch=s.retrieval + self.uses_neighbours
+            prepare=self.pair_up,
+            before_epoch=self.retrieve,
+            views_before_epoch=s.retrieval + self.uses_neighbours,
         )
         return [first, second] if s.pretrain else [second]
 
@@ -84,10 +90,8 @@ class FsGcd(TrainedMethod):
     def uses_neighbours(self) -> bool:
         return self.settings.retrieval or self.settings.affinity_loss
 
-    def pretrain_loss(self, batch: Batch) -> Tensor | None:
+    def pretrain_loss(self, batch: Batch) -> Tensor:
         """Triplets within a labelled batch. An image may be its own positive."""
-        if len(set(self.labels[batch.images])) == 1:
-            return None
         z = unit(self.head(self.encoder(batch.views)))
         same = batch.labels[:, None] == batch.labels
         lots = torch.rand(same.shape, device=z.device)
@@ -109,26 +113,39 @@ class FsGcd(TrainedMethod):
                 taken, first_giver = np.unique(takers[nearest], return_index=True)
                 self.pseudo_labels[taken] = self.labels[givers[first_giver]]
 
-    def loss(self, batch: Batch) -> Tensor:
-        s, labels = self.settings, self.pseudo_labels[batch.views.images]
-        z = unit(self.head(self.encoder(batch.views)))
-        loss = losses.gcd_loss(z, self.task.tensor(labels), s.supervised_weight)
-        free = batch.images[self.pseudo_labels[batch.images] < 0]
+    def pair_up(self, draw: Draw) -> dict[str, Any]:
+        """Only the neighbours of images without any label are read, so only those are embedded."""
+        labels = self.pseudo_labels[draw.views.images]
+        free = draw.images[self.pseudo_labels[draw.images] < 0]
         if not self.uses_neighbours or not len(free):
-            return loss
-        # Only the neighbours of images without any label are read, so only those are embedded.
-        anchors = z[self.task.tensor(np.flatnonzero(labels < 0))]
-        neighbours = unit(self.head(self.encoder(batch.epoch.views(self.neighbour[free], 2))))
+            return {"labels": labels}
+        rows, rng = np.arange(2 * len(free)), draw.epoch.rng
+        neighbours = draw.epoch.views(self.neighbour[free], 2)
+        offsets = rng.integers(1, len(rows), len(rows)) if self.settings.retrieval else 0
+        return {
+            "labels": labels,
+            "anchors": np.flatnonzero(labels < 0),
+            "neighbours": neighbours,
+            "negatives": (rows + offsets) % len(rows),
+            "other_view": np.roll(rows, len(free)),
+        }
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        s, extra = self.settings, batch.extra
+        z = unit(self.head(self.encoder(batch.views)))
+        terms = losses.gcd_terms(z, extra["labels"], s.supervised_weight)
+        if "anchors" not in extra:
+            return terms
+        anchors, real = z[extra["anchors"]], batch.real["anchors"]
+        neighbours = unit(self.head(self.encoder(extra["neighbours"])))
         if s.retrieval:
-            rows = len(anchors)
-            others = (np.arange(rows) + batch.epoch.rng.integers(1, rows, rows)) % rows
-            loss = loss + losses.triplet(
-                anchors, neighbours, anchors[self.task.tensor(others)], s.margin
-            )
+            negatives = anchors[extra["negatives"]]
+            terms["triplet"] = losses.triplet(anchors, neighbours, negatives, s.margin, real)
         if s.affinity_loss:
-            affinity = 1 - (anchors * losses.other_view(neighbours)).sum(1).mean()
-            loss = loss + (affinity if s.affinity_grad == "both" else affinity.detach())
-        return loss
+            cosines = (anchors * neighbours[extra["other_view"]]).sum(1)
+            affinity = 1 - losses.masked_mean(cosines, real)
+            terms["affinity"] = affinity if s.affinity_grad == "both" else affinity.detach()
+        return terms
 
     def assign(self) -> Assignment:
         return self.cluster(self.embed(), anchored=False)

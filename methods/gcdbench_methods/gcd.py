@@ -27,16 +27,19 @@ class Gcd(TrainedMethod):
     """Contrastive fine-tuning, then k-means (Vaze et al., 2022)."""
 
     name = "gcd"
+    replayable = True
     settings: GcdSettings
 
     def build(self) -> None:
         self.head = WideHead(self.encoder.width) if self.settings.head else nn.Identity()
 
-    def loss(self, batch: Batch) -> Tensor:
-        s = self.settings
-        z = unit(self.head(self.encoder(batch.views)))
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        return self.terms(self.encoder(batch.views), batch)
+
+    def terms(self, h: Tensor, batch: Batch) -> dict[str, Tensor]:
+        s, z = self.settings, unit(self.head(h))
         among = batch.labels < 0 if s.contrast_unlabelled_only else None
-        return losses.gcd_loss(z, batch.labels, s.supervised_weight, among)
+        return losses.gcd_terms(z, batch.labels, s.supervised_weight, among)
 
     def assign(self) -> Assignment:
         return self.cluster(self.embed(), anchored=self.settings.assign == "sskmeans")

@@ -60,7 +60,7 @@ class GraphGcd(Method):
         k = task.num_classes or estimate_class_count(
             unit(self.graph(x, 2 * task.num_known).smooth(x, s.feature_steps)),
             task.labels,
-            task.num_known + task.only_new,
+            task.fewest_classes,
             s.max_k,
         )
         z = unit(inner(x, within_class_whitening(x, task.labels).T))
@@ -75,8 +75,7 @@ class GraphGcd(Method):
                 inner((shares * torch.where(labelled, LABEL_WEIGHT, 1.0)[:, None]).T, z.T)
             )
             logits = graph.smooth(inner(z, prototypes), s.score_steps)[~labelled] / s.temperature
-            if task.only_new:
-                logits[:, : task.num_known] = -torch.inf
+            logits[:, : task.first_open_class] = -torch.inf
             shares[~labelled], offsets = self.balance(logits, offsets)
 
         # Smoothing finds the classes but blurs their borders, which a linear head then redraws.
@@ -91,7 +90,7 @@ class GraphGcd(Method):
         """A cluster can drift away from a few labels, so each known class takes the cluster that
         surrounds its labelled images. This renames the groups of U, and changes none."""
         task, labelled, clusters = self.task, self.task.labelled_mask, shares.argmax(1)
-        if task.only_new:
+        if task.first_open_class:  # No known class has an image in U.
             return clusters
         votes = 1e-4 * torch.eye(shares.shape[1], device=task.device)  # A tie keeps its name.
         votes += shares[graph.neighbours[labelled]].mean(1).T @ shares[labelled]
@@ -108,7 +107,7 @@ class GraphGcd(Method):
         """Semi-supervised k-means on L and the images furthest from any label. On all images, it
         would spend new clusters on splitting broad known classes."""
         task, labelled = self.task, self.task.labelled_mask
-        if task.only_new:
+        if task.first_open_class:  # No known class has an image in U.
             return self.cluster(features, k=k).clusters
         nearness = graph.smooth(labelled.float()[:, None], LABEL_REACH)[:, 0]
         count = int(labelled.sum()) + len(task) * (k - task.num_known) // k
@@ -147,6 +146,5 @@ class GraphGcd(Method):
                 torch.full_like(counts, UNKNOWN_SIZE_VARIANCE),
             )
         wanted = (relative / relative.sum() * len(task) - counts).clamp_min(1)
-        if task.only_new:
-            wanted[: task.num_known] = 1e-30
+        wanted[: task.first_open_class] = 1e-30
         return wanted / wanted.sum() * (~task.labelled_mask).sum(), variance

@@ -60,6 +60,7 @@ class SelEx(TrainedMethod):
     """Contrast over levels of pseudo-labels (Rastegar et al., 2024)."""
 
     name = "selex"
+    replayable = True
     settings: SelExSettings
 
     @classmethod
@@ -100,10 +101,9 @@ class SelEx(TrainedMethod):
     def balancing(self) -> int:
         return ITERATIONS if self.settings.balanced else 0
 
-    def loss(self, batch: Batch) -> Tensor:
-        s, images = self.settings, self.task.tensor(batch.views.images)
-        h = self.encoder(batch.views)
-        pseudo_labels = [level.clusters[images] for level in self.levels]
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        s, h = self.settings, self.encoder(batch.views)
+        pseudo_labels = [level.clusters[batch.positions] for level in self.levels]
         lengths = [self.head.out >> (n + 1) * s.prefix_dims for n in range(len(self.levels))]
         gaps = [distances(z, z) for z in self.head.prefixes(h, lengths)]
 
@@ -119,7 +119,10 @@ class SelEx(TrainedMethod):
         )
         log_p = losses.log_softmax_among(-gaps[0], ~itself)
         unsupervised = -(targets * log_p).masked_fill(itself, 0).sum(1).mean()
-        return (1 - s.supervised_weight) * unsupervised + s.supervised_weight * supervised
+        return {
+            "unsupervised": (1 - s.supervised_weight) * unsupervised,
+            "supervised": s.supervised_weight * torch.as_tensor(supervised),
+        }
 
     @torch.no_grad()
     def soft_targets(self, h: Tensor, pseudo_labels: list[Tensor]) -> Tensor:

@@ -4,7 +4,6 @@ Study. ICCV 2023."""
 import math
 from typing import Any, Literal
 
-import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
@@ -46,6 +45,7 @@ class SimGcd(TrainedMethod):
     """GCD with a self-distilled classifier (Wen et al., 2023)."""
 
     name = "simgcd"
+    replayable = True
     settings: SimGcdSettings
 
     @classmethod
@@ -59,27 +59,34 @@ class SimGcd(TrainedMethod):
         self.prototypes = Cosine(self.encoder.width if reads_backbone else 256, self.k)
 
     def stages(self) -> list[Stage]:
-        s = self.settings
-        optimiser = sgd(s.weight_decay, decay_vectors=False)
-        return [self.stage(optimiser=optimiser, batches_per_step=s.batches_per_step)]
+        return [self.stage(optimiser=sgd(self.settings.weight_decay, decay_vectors=False))]
 
-    def loss(self, batch: Batch) -> Tensor:
-        s = self.settings
-        h = self.encoder(batch.views)
-        z = unit(self.projector(h))
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        return self.terms(self.encoder(batch.views), batch)
+
+    def terms(self, h: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """The whole loss on the backbone's features. A subclass adds its own terms to these."""
+        s, z = self.settings, unit(self.projector(h))
         read = h if s.classifier_input == "backbone" else z
         cosines = self.prototypes(read if s.joint_training else read.detach())
+        terms = self.classifier_terms(cosines, batch)
+        return losses.gcd_terms(z, batch.labels, s.supervised_weight) | terms
 
-        student = cosines / STUDENT_TEMPERATURE
-        teacher = (cosines.detach() / self.teacher_temperature(batch.epoch.number)).softmax(1)
+    def classifier_terms(self, cosines: Tensor, batch: Batch) -> dict[str, Tensor]:
+        s, student = self.settings, cosines / STUDENT_TEMPERATURE
+        teacher = self.targets(cosines.detach(), batch)
         distillation = F.cross_entropy(student, losses.other_view(teacher))
         usage = student.softmax(1).mean(0)
         missing_entropy = math.log(self.k) + (usage * usage.log()).sum()
-        return (
-            losses.gcd_loss(z, batch.labels, s.supervised_weight)
-            + (1 - s.supervised_weight) * (distillation + s.entropy_weight * missing_entropy)
-            + s.supervised_weight * losses.labelled_cross_entropy(student, batch.labels)
-        )
+        return {
+            "distillation": (1 - s.supervised_weight) * distillation,
+            "entropy": (1 - s.supervised_weight) * (s.entropy_weight * missing_entropy),
+            "labelled": s.supervised_weight * losses.labelled_cross_entropy(student, batch.labels),
+        }
+
+    def targets(self, cosines: Tensor, batch: Batch) -> Tensor:
+        """What each row teaches the other view of its image."""
+        return (cosines / self.teacher_temperature(batch.epoch.number)).softmax(1)
 
     def teacher_temperature(self, epoch: float) -> float:
         last = self.settings.teacher_warmup - 1
@@ -88,10 +95,14 @@ class SimGcd(TrainedMethod):
             FIRST_TEACHER_TEMPERATURE + (TEACHER_TEMPERATURE - FIRST_TEACHER_TEMPERATURE) * warmed
         )
 
+    def embed(self) -> Tensor:
+        """What the classifier reads."""
+        h = self.encoder.embed()
+        return unit(h if self.settings.classifier_input == "backbone" else self.projector(h))
+
     def assign(self) -> Assignment:
-        h, task = self.encoder.embed(), self.task
-        reads_backbone = self.settings.classifier_input == "backbone"
-        cosines = self.prototypes(h if reads_backbone else self.projector(h))
-        if task.only_new:
-            cosines[~task.labelled_mask, : task.num_known] = -torch.inf
-        return Assignment(cosines.argmax(1), unit(h), self.k)
+        clusters = self.best_classes(self.prototypes(self.embed()))
+        return Assignment(clusters, unit(self.encoder.embed()), self.k)
+
+    def predict(self, features: Tensor) -> Tensor:
+        return self.prototypes(features).argmax(1)

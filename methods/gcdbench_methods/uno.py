@@ -124,24 +124,22 @@ class Uno(TrainedMethod):
         self.head_losses += torch.stack(swaps[: self.settings.num_heads]).detach()
         return torch.stack(swaps).mean()
 
-    @property
-    def first_open_output(self) -> int:
-        """Unlabelled images may go to this output and those after it."""
-        return self.task.num_known if self.task.only_new else 0
-
     def soft_labels(self, cosines: Tensor, labels: Tensor) -> Tensor:
-        s, first = self.settings, self.first_open_output
+        s, first = self.settings, self.task.first_open_class
         by_view, unlabelled = cosines[:, first:].unflatten(0, (2, -1)), (labels < 0).view(2, -1)
         spread = losses.sinkhorn(by_view, s.sinkhorn_eps, s.sinkhorn_iters, among=unlabelled)
         true = labels[:, None] == torch.arange(cosines.shape[1], device=labels.device)
         return true + F.pad(spread.flatten(0, 1), (first, 0))
 
+    def scores(self, h: Tensor, head: int) -> Tensor:
+        return torch.cat([self.known_head(h), self.heads[head](h)], dim=1)
+
     def assign(self) -> Assignment:
-        h, task, first = self.encoder.embed(), self.task, self.first_open_output
-        answers = []
-        for head in self.heads[: self.settings.num_heads]:
-            outputs = torch.cat([self.known_head(h), head(h)], dim=1)[:, first:].argmax(1) + first
-            answers.append(task.labels.where(task.labelled_mask, outputs))
+        h, task = self.encoder.embed(), self.task
+        answers = [
+            task.labels.where(task.labelled_mask, self.best_classes(self.scores(h, head)))
+            for head in range(self.settings.num_heads)
+        ]
         return Assignment(answers[int(self.head_losses.argmin())], unit(h), self.k, answers)
 
 

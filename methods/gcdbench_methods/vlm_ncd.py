@@ -45,6 +45,7 @@ class VlmNcd(TrainedMethod):
 
     name = "vlm-ncd"
     backbone = "clip"
+    replayable = True
     settings: VlmNcdSettings
 
     @classmethod
@@ -70,15 +71,21 @@ class VlmNcd(TrainedMethod):
         optimiser = adamw if s.optimiser == "adamw" else sgd
         return [self.stage(optimiser=optimiser(s.weight_decay))] if s.finetune else []
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
         z = self.head(self.encoder(batch.views))
-        return losses.gcd_loss(z, batch.labels, self.settings.supervised_weight)
+        return losses.gcd_terms(z, batch.labels, self.settings.supervised_weight)
+
+    def embed(self) -> Tensor:
+        s, image = self.settings, super().embed()
+        return (
+            unit(torch.cat([image, s.text_weight * self.text_view()], dim=1))
+            if s.use_text
+            else image
+        )
 
     def assign(self) -> Assignment:
-        s, features = self.settings, self.embed()
-        if s.use_text:
-            features = unit(torch.cat([features, s.text_weight * self.text_view()], dim=1))
-        if s.assign == "two_stage" and not self.task.only_new:
+        features = self.embed()
+        if self.settings.assign == "two_stage" and not self.task.first_open_class:
             return self.filter_then_cluster(features, self.text_view())
         return self.cluster(features)
 

@@ -1,0 +1,64 @@
+"""The commands that use a saved model: predict and export."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gcdbench import api
+from gcdbench.cli.options import Device, PhotoFolder, emit, option
+
+MethodFile = Annotated[
+    str | None, option("The run's plugin, if it has moved or changed.", metavar="FILE")
+]
+WeightFile = Annotated[
+    str | None, option("The run's own weights, if they have moved.", metavar="FILE")
+]
+CaptionFile = Annotated[
+    str | None, option("The run's captions, if they have moved.", metavar="FILE")
+]
+
+
+def predict(
+    model: Annotated[
+        Path,
+        typer.Argument(
+            help="A result file, or the --out folder of `discover`.", metavar="RESULT|DIR"
+        ),
+    ],
+    photos: PhotoFolder,
+    device: Device = "auto",
+    method: MethodFile = None,
+    backbone: WeightFile = None,
+    captions: CaptionFile = None,
+) -> None:
+    """Place photos in the groups of a run, or of `discover`, as CSV."""
+    from gcdbench.discovery.table import as_csv
+
+    rows = api.predict(
+        model, photos, device=device, method=method, backbone=backbone, captions=captions
+    )
+    emit(as_csv(rows))
+
+
+def export(
+    result: Annotated[Path, typer.Argument(help="A result file.", metavar="RESULT")],
+    output: Annotated[
+        Path, option("A .csv for predictions, or an .npz for features.", "--output", "-o")
+    ],
+    data: Annotated[Path | None, option("The run's data set, if it has moved.")] = None,
+    device: Device = "auto",
+    method: MethodFile = None,
+    backbone: WeightFile = None,
+    captions: CaptionFile = None,
+) -> None:
+    """Write out a run's predictions for each image, or its features."""
+    api.export(
+        result,
+        output,
+        data=data,
+        device=device,
+        method=method,
+        backbone=backbone,
+        captions=captions,
+    )
