@@ -5,7 +5,6 @@ are each other's nearest can merge at once, and only clusters that lost their ne
 """
 
 from dataclasses import dataclass
-from hashlib import blake2b
 
 import numpy as np
 import torch
@@ -15,12 +14,13 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from gcdbench.parts.kmeans import check_finite
+from gcdbench.parts.nearest_centres import FP32_ERROR
+from gcdbench.parts.workload import workload
 from gcdbench.runtime.console import progress
 from gcdbench.runtime.matmul import inner
 
 CANDIDATES = 3
-FP32_ERROR = 4e-6  # Of a squared distance by matrix product, relative to the squared norms.
-_QUERIES, _COLUMNS = 512, 4096  # One tile of the table, small enough for the processor's cache.
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -49,17 +49,26 @@ def ward(features: Tensor) -> Tree:
     return Tree(pairs[order], np.sqrt(2 * costs[order]))
 
 
+def _first_copies(features: Tensor) -> Tensor:
+    """[N]: the first row that equals each row. Integers add up alike in any order, so copies share
+    a hash of their bits. A row that shares it by chance is left alone."""
+    factors = torch.from_numpy(np.random.default_rng(0).integers(2**62, size=features.shape[1]))
+    factors, blocks = factors.to(features.device), features.split(_ROWS_AT_ONCE)
+    hashes = torch.cat([(rows.float().view(torch.int32) * factors).sum(1) for rows in blocks])
+    ordered, order = hashes.sort(stable=True)
+    first = order[torch.searchsorted(ordered, hashes)]
+    pairs = zip(blocks, first.split(_ROWS_AT_ONCE), strict=True)
+    is_copy = torch.cat([(rows == features[at]).all(1) for rows, at in pairs])
+    return first.where(is_copy, torch.arange(len(first), device=first.device))
+
+
 class _Forest:
     """The clusters that are left. Merging a and b costs |c_a - c_b|^2 / (1/n_a + 1/n_b)."""
 
     def __init__(self, features: Tensor) -> None:
         # Copies of one point tie with each other and would merge one a round, so they go first.
-        first: dict[bytes, int] = {}
-        rows = enumerate(features.cpu().numpy())
-        original = torch.tensor(
-            [first.setdefault(blake2b(row.tobytes()).digest(), at) for at, row in rows],
-            device=features.device,
-        )
+        original = _first_copies(features)
+        self.queries, self.columns = workload(features).ward_tile
         every = torch.arange(len(features), device=features.device)
         self.pairs = [torch.stack([original, every], 1)[original != every]]
         self.costs = [features.new_zeros(len(self.pairs[0]), dtype=torch.float64)]
@@ -75,7 +84,7 @@ class _Forest:
         self.cost = torch.zeros_like(self.sizes)
 
     def merge_reciprocal_pairs(self) -> int:
-        for queries in (self.nearest < 0).nonzero()[:, 0].split(_QUERIES):
+        for queries in (self.nearest < 0).nonzero()[:, 0].split(self.queries):
             self._find_nearest(queries)
         every = torch.arange(len(self.sizes), device=self.sizes.device)
         left = ((self.nearest[self.nearest] == every) & (every < self.nearest)).nonzero()[:, 0]
@@ -89,15 +98,18 @@ class _Forest:
         share = (self.sizes[right] / self.sizes[left])[:, None]
         self.centres[left] = joined = self.centres[left].lerp_(self.centres[right], share)
         self.rounded[left], self.norms[left] = joined.float(), joined.norm(dim=1).square()
-        self.nearest[torch.isin(self.nearest, torch.cat([left, right]))] = -1
+        self.nearest.masked_fill_(self._among(torch.cat([left, right]))[self.nearest], -1)
         self._remove(right)
         return len(left)
+
+    def _among(self, clusters: Tensor) -> Tensor:
+        return torch.zeros_like(self.sizes, dtype=torch.bool).index_fill_(0, clusters, True)
 
     def _remove(self, gone: Tensor) -> None:
         """Fill the gaps from the end, so that the rest need no copying."""
         place = torch.arange(len(self.sizes), device=gone.device)
         count = len(place) - len(gone)
-        gaps, movers = gone[gone < count], place[count:][~torch.isin(place[count:], gone)]
+        gaps, movers = gone[gone < count], place[count:][~self._among(gone)[count:]]
         place[movers] = gaps
         self.nearest = place[self.nearest].where(self.nearest >= 0, -1)
         for name in ("points", "sizes", "centres", "rounded", "norms", "nearest", "cost"):
@@ -116,19 +128,19 @@ class _Forest:
         self.cost[queries], choice = costs.min(1)
         self.nearest[queries] = shortlist.gather(1, choice[:, None])[:, 0]
         slack = FP32_ERROR * (self.norms[queries] + self.norms.max()) * self.sizes[queries]
-        unsure = rough[:, -1] - slack < self.cost[queries]
-        if not exact and unsure.any():
-            self._find_nearest(queries[unsure], exact=True)
+        if not exact and len(unsure := queries[rough[:, -1] - slack < self.cost[queries]]):
+            self._find_nearest(unsure, exact=True)
 
     def _shortlist(self, queries: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
         norms, inverse = self.norms.to(centres.dtype), (1 / self.sizes).to(centres.dtype)
         probes, costs, rows = -2 * centres[queries], [], []
-        for start in range(0, len(centres), _COLUMNS):
-            span = slice(start, start + _COLUMNS)
+        for start in range(0, len(centres), self.columns):
+            span = slice(start, start + self.columns)
             tile = inner(probes, centres[span], norms[span]).add_(norms[queries, None])
             tile /= inverse[queries, None] + inverse[span]
-            own = ((queries >= start) & (queries < start + _COLUMNS)).nonzero()[:, 0]
-            tile[own, queries[own] - start] = torch.inf
+            own = queries[:, None] - start
+            column = own.clamp(0, tile.shape[1] - 1)
+            tile.scatter_(1, column, tile.gather(1, column).masked_fill_(column == own, torch.inf))
             lowest = tile.topk(min(CANDIDATES, tile.shape[1]), largest=False)
             costs.append(lowest.values)
             rows.append(lowest.indices + start)
