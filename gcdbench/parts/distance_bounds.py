@@ -20,7 +20,7 @@ _Floats = NDArray[np.floating[Any]]
 _Indices = NDArray[np.intp]
 
 _FEWEST_CELLS = 2**19  # In a smaller table, keeping the bounds costs more than they save.
-_COST_OF_ONE_CELL = 8  # Scored alone, in cells of a whole product.
+_COST_OF_ONE_CELL = 20  # Scored alone, in cells of a whole product, which also renews every bound.
 _CELLS_AT_ONCE = 2**19  # Sized for the processor's cache.
 CENTRES_AT_ONCE = 400  # Starts share each read of a point, while their centres fit the cache.
 
@@ -68,7 +68,8 @@ class _Block:
 
     def renew(self, probes: Tensor, offsets: Tensor, travelled: _Floats) -> None:
         reach = self.upper + travelled[np.arange(len(travelled)), self.members]
-        doubtful = self.lower - travelled <= reach[..., None]
+        margins = torch.from_numpy(self.lower) - torch.from_numpy(travelled)  # On all cores.
+        doubtful = margins.sub_(torch.from_numpy(reach[..., None])).numpy() <= 0
         if (count := np.count_nonzero(doubtful)) * _COST_OF_ONE_CELL > doubtful.size:
             self._measure_all(probes, offsets, travelled)
         elif count:
