@@ -14,6 +14,7 @@ from gcdbench.backbones.text import TextEncoder
 from gcdbench.plugin import inner, unit
 from gcdbench.running.plan import make_plan
 from gcdbench.running.request import Request
+from gcdbench.runtime.compute import choose_compute
 
 HELD_OUT_SHARE, WEIGHT_DECAY = 0.2, 1e-3
 
@@ -46,12 +47,10 @@ def main():
     parser.add_argument("--dataset", default="cifar100")
     parser.add_argument("--data", type=Path)
     options = parser.parse_args()
-    request = Request(
-        [options.dataset], ["kmeans"], preset="paper", backbones=["dino", "clip"], data=options.data
-    )
-    for job in make_plan(request).jobs:
+    request = Request.of(**vars(options), methods="kmeans", preset="paper", backbone="dino,clip")
+    for job in make_plan(request, choose_compute()).jobs:
         problem, name = job.problem, job.backbone.name
-        features = job.outline.task.features().cpu()
+        features = job.new_context().features().cpu()
         labels = torch.from_numpy(problem.split.targets[problem.order])
         means = unit(F.one_hot(labels).T.float() @ features)
         print(f"{name}, nearest true class mean: {percent_right(features @ means.T, labels):.1f}")

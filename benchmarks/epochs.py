@@ -1,26 +1,20 @@
 """One steady-state `paper` epoch with evaluation, beside plain fp32 PyTorch.
 
 python benchmarks/epochs.py --dataset cub50
-python benchmarks/epochs.py --dataset cub --images 5888 --device cuda --precision bf16 --workers 16
 """
 
 import argparse
-from dataclasses import replace
 
 import numpy as np
-import torch
 
 import gcdbench
-from gcdbench.authoring.registry import Registry
+from companies import company_of
 from gcdbench.backbones.catalogue import BACKBONES
-from gcdbench.data.corpora import open_corpus
 from gcdbench.data.presets import PRESETS
-from gcdbench.running.job import Job
 from gcdbench.running.problem import Problem
 from gcdbench.running.solve import solve_together
 from gcdbench.runtime.compute import choose_compute
 from gcdbench.runtime.process import borrowed_process
-from gcdbench.training.checkpoint import Checkpoint
 from plain import PlainRun
 from timing import empty_cache, print_ratio, timed
 
@@ -38,17 +32,10 @@ def part_of(split, images):
 
 def solve(problem, runs):
     """One epoch of each (method, settings), side by side."""
-    registry, jobs = Registry(), []
-    for name, settings in runs:
-        asked = {"epochs": 1, **ONE_EPOCH.get(name, {}), **settings}
-        method = registry.find(name)[0].load()
-        jobs.append(Job(problem, method, BACKBONES["dino"], asked, open_corpus("wordnet")))
-    losses = []
-    for _, outcome in solve_together(jobs, lambda _: Checkpoint(None)):
+    asked = [(name, {"epochs": 1, **ONE_EPOCH.get(name, {}), **more}) for name, more in runs]
+    for _, outcome in solve_together(company_of(problem, BACKBONES["dino"], asked)):
         if isinstance(outcome, Exception):
             raise outcome
-        losses += [epoch.loss for epoch in outcome.curve]
-    return losses
 
 
 @borrowed_process()
@@ -80,16 +67,6 @@ def print_ratios(baseline, ours):
     print_ratio("Eight settings of SimGCD", 8 * baseline["simgcd"], ours["eight"])
 
 
-def check_against_cpu(split, compute):
-    """The first step's loss of each method must match the CPU's fp32 one."""
-    small = Problem(part_of(split, 128), PRESETS["paper"], compute)
-    runs = [(name, {}) for name in THREE]
-    reference = solve(replace(small, compute=choose_compute("cpu", "fp32")), runs)
-    ours = solve(small, runs)
-    print(f"Losses on {compute.device}: {ours}; on the CPU: {reference}")
-    torch.testing.assert_close(ours, reference, rtol=0.02, atol=0)
-
-
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -110,8 +87,6 @@ def main():
     split, fewshot = part_of(whole, options.images), part_of(few, options.images // 2)
     compute = choose_compute(options.device, options.precision)
     with empty_cache():
-        if compute.on_gpu:
-            check_against_cpu(whole, compute)
         baseline = plain_seconds(split, fewshot, options.device, options.workers)
         print_ratios(baseline, our_seconds(split, fewshot, compute))
 

@@ -1,6 +1,6 @@
 """Clustering, caption encoding and start-up, each beside its plain counterpart.
 
-python benchmarks/parts.py kmeans ward startup
+python benchmarks/parts.py kmeans sklearn ward startup
 python benchmarks/parts.py captions --captions FILE
 """
 
@@ -11,9 +11,11 @@ from pathlib import Path
 import open_clip
 import torch
 from scipy.cluster.hierarchy import fcluster, linkage
+from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
-from blobs import blobs
+from blobs import blobs, half_labelled
+from gcdbench import plugin
 from gcdbench.backbones.catalogue import BACKBONES
 from gcdbench.backbones.text import TextEncoder
 from gcdbench.data.corpora import open_corpus
@@ -26,11 +28,6 @@ from timing import GCDBENCH, empty_cache, measured, print_ratio, timed
 
 ITERATIONS = 10  # The official program's default. Both sides run the same number.
 timed_as_in_a_run = borrowed_process()(timed)
-
-
-def half_labelled(count):
-    features, labels = blobs(count)
-    return features, labels.where((labels < 80) & (torch.arange(count) % 2 == 0), -1)
 
 
 def plain_kmeans(features, labels, k):
@@ -60,6 +57,16 @@ def kmeans(options):
         ours,
         f"(inertia {inertia:.0f} and {found.inertia:.0f})",
     )
+
+
+def beside_sklearn(options):
+    """Ten starts each. Semi-supervised k-means has its usual hundred."""
+    features, labels = half_labelled(50_000)
+    baseline, theirs = timed(KMeans(100, n_init=10, random_state=0).fit_predict, features.numpy())
+    ours, found = timed_as_in_a_run(plugin.kmeans, features, 100)
+    print_ratio("k-means", baseline, ours, f"(ARI {adjusted_rand_score(theirs, found.clusters)})")
+    anchored, _ = timed_as_in_a_run(semi_supervised_kmeans, features, labels, 100)
+    print_ratio("k-means beside semi-supervised k-means", anchored, ours)
 
 
 def ward_tree(options):
@@ -115,7 +122,13 @@ def startup(options):
 
 
 if __name__ == "__main__":
-    benchmarks = {"kmeans": kmeans, "ward": ward_tree, "captions": captions, "startup": startup}
+    benchmarks = {
+        "kmeans": kmeans,
+        "sklearn": beside_sklearn,
+        "ward": ward_tree,
+        "captions": captions,
+        "startup": startup,
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

@@ -15,13 +15,11 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset, WeightedRandomSampler
 from torchvision import transforms as T
 
+from gcdbench.backbones.catalogue import BACKBONES
 from gcdbench.plugin import Cosine, losses, mlp, unit
 from gcdbench_methods.fsgcd import Adapter
 
-RESIZE = T.Resize(256, T.InterpolationMode.BICUBIC)
 NORMALISE = [T.ToTensor(), T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
-TRAIN = T.Compose([RESIZE, T.RandomCrop(224), T.RandomHorizontalFlip(), *NORMALISE])
-EVAL = T.Compose([RESIZE, T.CenterCrop(224), *NORMALISE])
 
 
 class Transformed(Dataset):
@@ -40,7 +38,7 @@ class Transformed(Dataset):
 class AdaptedBlock(nn.Module):
     def __init__(self, block):
         super().__init__()
-        self.block, self.adapter = block, Adapter(768)
+        self.block, self.adapter = block, Adapter(block.attn.proj.out_features)
 
     def forward(self, x):
         x = x + self.block.attn(self.block.norm1(x))
@@ -48,18 +46,23 @@ class AdaptedBlock(nn.Module):
 
 
 class PlainRun:
-    def __init__(self, method, split, device="cpu", workers=0):
+    def __init__(self, method, split, device="cpu", workers=0, backbone=BACKBONES["dino"]):
         self.method, self.split, self.device, self.workers = method, split, device, workers
         self.k, self.batch_size = len(split.class_names), 32 if method == "fsgcd" else 128
-        model = timm.create_model("vit_base_patch16_224.dino", pretrained=True, num_classes=0)
-        model.requires_grad_(False)
+        size = backbone.resolution
+        resize = T.Resize(int(size / 0.875), T.InterpolationMode.BICUBIC)
+        self.random = T.Compose([resize, T.RandomCrop(size), T.RandomHorizontalFlip(), *NORMALISE])
+        self.centre = T.Compose([resize, T.CenterCrop(size), *NORMALISE])
+        model = timm.create_model(
+            backbone.timm_name, pretrained=backbone.pretrained, num_classes=0, img_size=size
+        ).requires_grad_(False)
         if method == "fsgcd":
             model.blocks = nn.Sequential(*map(AdaptedBlock, model.blocks))
         else:
             model.blocks[-1].requires_grad_(True)
         width = {"gcd": 65536, "cms": 768}.get(method)
-        head = nn.Sequential(mlp(768), Cosine(256, width) if width else nn.Identity())
-        parts = nn.ModuleList([model, head, Cosine(768, self.k)]).to(device)
+        head = nn.Sequential(mlp(model.embed_dim), Cosine(256, width) if width else nn.Identity())
+        parts = nn.ModuleList([model, head, Cosine(model.embed_dim, self.k)]).to(device)
         self.model, self.head, self.prototypes = parts
         self.optimiser = torch.optim.SGD(parts.parameters(), 0.1, momentum=0.9, weight_decay=5e-5)
 
@@ -67,20 +70,33 @@ class PlainRun:
         began = time.perf_counter()
         if self.method == "cms":
             with torch.no_grad():
-                self.bank = unit(self.head(self.embed(self.batches(TRAIN, 2))))
+                self.bank = unit(self.head(self.embed(self.batches(self.random, 2))))
         if self.method == "fsgcd":
             for views, sampled in ((2, False), (4, True)):
-                features = self.embed(self.batches(TRAIN, views, sampled), first_view_only=True)
+                batches = self.batches(self.random, views, sampled)
+                features = self.embed(batches, first_view_only=True)
                 (features @ features.T).topk(2)
-        for views, labels in self.batches(TRAIN, 4 if self.method == "fsgcd" else 2, sampled=True):
-            h = self.model(torch.cat(views).to(self.device))
-            loss = self.loss(h, labels.repeat(2).to(self.device))
-            self.optimiser.zero_grad()
-            loss.backward()
-            self.optimiser.step()
-            loss.item()
+        self.train()
         self.evaluate()
         return time.perf_counter() - began
+
+    def train(self, fp16=False):
+        """One epoch's steps. Returns the mean seconds of a step, once the loader has started."""
+        kind = torch.device(self.device).type
+        scaler, ends = torch.amp.GradScaler(kind, enabled=fp16), []
+        count = 4 if self.method == "fsgcd" else 2
+        for views, labels in self.batches(self.random, count, sampled=True):
+            with torch.autocast(kind, torch.float16, enabled=fp16):
+                h = self.model(torch.cat(views).to(self.device))
+                z = unit(self.head(h))
+            loss = self.loss(h.float(), z.float(), labels.repeat(2).to(self.device))
+            self.optimiser.zero_grad()
+            scaler.scale(loss).backward()
+            scaler.step(self.optimiser)
+            scaler.update()
+            loss.item()
+            ends.append(time.perf_counter())
+        return (ends[-1] - ends[0]) / max(len(ends) - 1, 1)
 
     def batches(self, transform, views, sampled=False, rows=slice(None)):
         split, labelled = self.split, self.split.labelled_mask
@@ -89,15 +105,19 @@ class PlainRun:
         weights = np.where(labelled, 1, labelled.sum() / (~labelled).sum())
         sampler = WeightedRandomSampler(weights, len(data)) if sampled else None
         return DataLoader(
-            data, self.batch_size, sampler=sampler, drop_last=sampled, num_workers=self.workers
+            data,
+            self.batch_size,
+            sampler=sampler,
+            drop_last=sampled,
+            num_workers=self.workers,
+            pin_memory=self.device != "cpu",
         )
 
     def embed(self, batches, first_view_only=False):
         pixels = (views[0] if first_view_only else torch.cat(views) for views, _ in batches)
         return torch.cat([self.model(x.to(self.device)).detach() for x in pixels])
 
-    def loss(self, h, labels):
-        z = unit(self.head(h))
+    def loss(self, h, z, labels):
         if self.method == "fsgcd":
             z, neighbours = z.chunk(2)
             return losses.gcd_loss(z, labels) + losses.triplet(z, neighbours, z.roll(1, 0))
@@ -112,7 +132,7 @@ class PlainRun:
 
     @torch.no_grad()
     def evaluate(self):
-        h = self.embed(self.batches(EVAL, 1, rows=~self.split.labelled_mask))
+        h = self.embed(self.batches(self.centre, 1, rows=~self.split.labelled_mask))
         if self.method == "simgcd":
             return self.prototypes(h).argmax(1).cpu()
         if self.method == "cms":

@@ -14,7 +14,7 @@ from blobs import blobs
 from gcdbench.data.corpora import Corpus
 from gcdbench.parts.captions import retrieve
 from gcdbench.plugin import unit, ward
-from gcdbench.runtime.compute import keep_freed_memory
+from gcdbench.runtime.process import borrowed_process
 from timing import GCDBENCH, empty_cache, measured
 
 CHILD = [sys.executable, __file__, "--child"]
@@ -102,17 +102,13 @@ def in_children(name, sizes):
 def child(name, size):
     if name == "ward":
         points = blobs(size)[0]  # First, so that the generator's scratch memory is given back.
-        keep_freed_memory()
-        ward(points).cut(100)
+        with borrowed_process():
+            ward(points).cut(100)
     else:  # Random vectors stand in for the text encoder, whose memory does not depend on the size.
-        keep_freed_memory()
         corpus = Corpus("generated", lambda: (f"caption number {n}" for n in range(size)))
-        retrieve(
-            unit(torch.randn(2000, 512)),
-            corpus,
-            lambda shard: unit(torch.randn(len(shard), 512)),
-            4,
-        )
+        queries = unit(torch.randn(2000, 512))
+        with borrowed_process():
+            retrieve(queries, corpus, lambda shard: unit(torch.randn(len(shard), 512)), 4)
 
 
 if __name__ == "__main__":

@@ -55,3 +55,11 @@ def vectors(tmp_path):
     features = rng.normal(size=(6, 16))[labels] + rng.normal(0, 0.05, (120, 16))
     np.savez(tmp_path / "vectors.npz", features=features, labels=labels)
     return tmp_path / "vectors.npz"
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """The test runs on a CPU, and again on a GPU under `pytest -m gpu`."""
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("torch sees no GPU")
+    return request.param

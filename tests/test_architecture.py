@@ -8,11 +8,8 @@ import pytest
 from helpers import ROOT
 
 # A part may import only those before it.
-FLOW = [
-    *("errors", "runtime", "storage", "provenance", "data", "results", "backbones", "parts"),
-    *("authoring", "plugin", "training", "running", "report", "discovery"),
-    *("api", "__init__", "cli", "__main__"),
-]
+PARTS = re.findall(r"^\| `(\w+)", (ROOT / "docs" / "architecture.md").read_text("utf-8"), re.M)
+FLOW = [*PARTS, "__init__", "__main__"]
 
 
 def imported(path):
@@ -24,6 +21,11 @@ def imported(path):
         elif isinstance(node, ast.ImportFrom):
             names += [f"{node.module}.{alias.name}" for alias in node.names]
     return {name.split(".")[1] for name in names if name.startswith("gcdbench.")}
+
+
+def test_the_page_names_every_part():
+    found = [*ROOT.glob("gcdbench/*.py"), *(p.parent for p in ROOT.glob("gcdbench/*/__init__.py"))]
+    assert {path.stem for path in found} == set(FLOW)
 
 
 def test_no_import_runs_against_the_flow():

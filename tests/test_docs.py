@@ -3,7 +3,9 @@
 import csv
 import json
 import re
+import runpy
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -75,3 +77,15 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_reference_is_made_from_the_docstrings():
+    script = runpy.run_path(ROOT / "docs" / "write_reference.py")
+    assert script["PAGE"].read_text("utf-8") == script["reference"](), script["__doc__"]
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_the_guides_later_methods_pass_check(cli, number):
+    guide = (ROOT / "docs" / "add-a-method.md").read_text("utf-8")
+    Path("mine.py").write_text(re.findall(r"```python\n(.*?)```", guide, re.S)[number])
+    assert cli("check mine.py").status == 0

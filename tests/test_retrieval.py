@@ -44,7 +44,7 @@ def test_unpadded_encoding_equals_padded_and_is_cached(monkeypatch):
 
     encoder, texts = TextEncoder(BACKBONES[TINY], CPU), [*CLEAN, "word " * 500]
     torch.testing.assert_close(
-        encoder.encode(texts), unit(encoder._model(open_clip.tokenize(texts)))
+        encoder.encode(texts), unit(encoder.model(open_clip.tokenize(texts)))
     )
     first = encoder.cached(texts)
     monkeypatch.setattr(TextEncoder, "encode", None)

@@ -1,7 +1,11 @@
 """Building a timm model, and what can be known of it beforehand."""
 
 import json
+import logging
 import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -107,6 +111,27 @@ def _create(backbone: Backbone, resolution: int | None, **options: Any) -> Any:
     return timm.create_model(backbone.timm_name, pretrained_cfg_overlay=overlay, **stated | options)
 
 
+@contextmanager
+def _refusing_gaps() -> Iterator[None]:
+    """Where timm drops a classifier, it leaves any missing weight random, and only logs that."""
+
+    def watch(record: logging.LogRecord) -> bool:
+        found = re.match(r"Missing keys \((.*)\)", record.getMessage())
+        if found and (keys := [k for k in found[1].split(", ") if not k.startswith("head.")]):
+            raise RuntimeError(f"they lack {', '.join(keys)}")
+        return record.levelno >= logging.WARNING
+
+    logger = logging.getLogger(timm.models.load_pretrained.__module__)
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addFilter(watch)
+    try:
+        yield
+    finally:
+        logger.removeFilter(watch)
+        logger.setLevel(level)
+
+
 def load_model(backbone: Backbone, resolution: int, compute: Compute) -> Any:
     """Frozen, on the device."""
     with torch.random.fork_rng(devices=[]):  # Loading must not move any run's random state.
@@ -116,7 +141,8 @@ def load_model(backbone: Backbone, resolution: int, compute: Compute) -> Any:
             source = {"file": str(weights_path(backbone)), "custom_load": False}
             options = {"pretrained": True, "source": source}
         try:
-            model = _create(backbone, resolution, **options)
+            with _refusing_gaps() if backbone.file or backbone.hub else nullcontext():
+                model = _create(backbone, resolution, **options)
         except (RuntimeError, SafetensorError) as error:
             raise GcdbenchError(
                 f"The weights of {backbone.name} do not fit {backbone.timm_name}: "

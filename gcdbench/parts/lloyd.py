@@ -18,8 +18,10 @@ from gcdbench.parts.nearest_centres import Points, Search, Table
 
 @dataclass(frozen=True)
 class Clustering:
-    clusters: Tensor  # [N]
-    centres: Tensor  # [K, D]
+    """`clusters` [N], their `centres` [K, D], and the sum of squared distances between the two."""
+
+    clusters: Tensor
+    centres: Tensor
     inertia: float
 
 

@@ -39,6 +39,7 @@ class Tree:
 
 
 def ward(features: Tensor) -> Tree:
+    """The tree of Ward's agglomerative clustering, on the features' device."""
     check_finite(features)
     forest = _Forest(features)
     with progress("Ward merges", len(forest.sizes) - 1) as advance:

@@ -12,7 +12,7 @@ from gcdbench.running.job import Job
 from gcdbench.running.request import Request
 from gcdbench.storage.files import atomic_write
 
-FILE_NAME = ".origin.json"
+FILE_NAME = ".origin"  # Not .json, which a search for results would find.
 
 
 class Origin(BaseModel):
