@@ -49,7 +49,9 @@ def test_large_data_sets_get_a_plan_that_fits(images, preset, gigabytes):
     for company in found:
         room = company.room
         check_memory(company.jobs[0], budget)
-        assert working_bytes(company.jobs, budget) + room.device_bytes <= budget.device
+        working = working_bytes(company.jobs, budget, room.recomputes)
+        assert working + room.device_bytes <= budget.device
+        assert room.recomputes == (company.jobs[0].name == "fsgcd" and gigabytes == 8)
         assert room.host_bank_bytes + room.pixel_bytes * (room.pixel_place == "host") <= budget.host
         assert room.pixel_bytes or room.host_bank_bytes
         assert f"Of {gigabytes} GB: " in describe_room(company.jobs, room, budget)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
+from gcdbench.backbones import trunk
 from gcdbench.backbones.catalogue import BACKBONES, TINY
 from gcdbench.backbones.inputs import Inputs
 from gcdbench.backbones.loader import ImageSet
@@ -86,3 +87,17 @@ def test_a_run_does_not_depend_on_its_room(device, views):
     rooms = [Room(AMPLE, "device", AMPLE), Room(9000, "disk", 20 * TOKEN_BYTES, 30 * TOKEN_BYTES)]
     plain = pytest.approx(curve(Room()), rel=0 if device == "cpu" else 1e-3, abs=0)
     assert [curve(room) for room in rooms] == [plain, plain]
+
+
+def test_running_frozen_blocks_twice_changes_no_loss(device, monkeypatch):
+    def curve(room):
+        problem = tiny_problem(compute=choose_compute(device))
+        job = tiny_job("fsgcd", problem, epochs=2, pretrain=False)
+        calls.clear()
+        return [epoch.loss for epoch in solved(job, room=room)[0].curve], len(calls)
+
+    calls, attend = [], trunk.attend
+    monkeypatch.setattr(trunk, "attend", lambda *given: calls.append(1) or attend(*given))
+    (plain, once), (recomputed, twice) = curve(Room()), curve(Room(recomputes=True))
+    assert recomputed == pytest.approx(plain, rel=0 if device == "cpu" else 1e-3, abs=0)
+    assert twice > once

@@ -147,6 +147,12 @@ class Encoder(Tail):
         ]
         return [torch.cat(parts) for parts in zip(*chunks, strict=True)]
 
+    def _frozen_block(self, block: nn.Module, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        run = partial(super()._frozen_block, block)
+        if self._source.room.recomputes and tokens.requires_grad:
+            return checkpoint(run, tokens, use_reentrant=False, preserve_rng_state=False)
+        return run(tokens)
+
     def _needs_whole_batches(self) -> bool:
         """A hook must fire once for the batch, and batch norm must see all of it."""
         norms = (nn.BatchNorm1d, nn.BatchNorm2d)

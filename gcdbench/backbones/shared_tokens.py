@@ -20,7 +20,7 @@ class SharedTokens(TokenSource):
 
     def __init__(self, store: TokenStore) -> None:
         super().__init__(store.trunk, store.images)
-        self._store = store
+        self._store, self.room = store, store.room
         self._recent: OrderedDict[Hashable, tuple[Tensor, float]] = OrderedDict()
 
     def alike(self, views: Alike, cut: Cut) -> Tensor:

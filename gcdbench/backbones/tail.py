@@ -107,8 +107,7 @@ class Tail(nn.Module):
     def _unfolded(self, number: int, tokens: Tensor, attention: dict[int, Tensor] | None) -> Tensor:
         block, seen = self._block(number), list[Tensor]()
         if number < self._first_trained and attention is None:
-            attended = self._trunk.halves[0](block, tokens)
-            return self._adapted(number, self._trunk.halves[1](block, attended), attended)
+            return self._adapted(number, *self._frozen_block(block, tokens))
         # Through hooks, so that the block's own code runs, and with it any hook of the method's.
         with ExitStack() as hooks:
             if self.adapters:
@@ -131,6 +130,10 @@ class Tail(nn.Module):
                 hooks.callback(setattr, block.attn, "fused_attn", block.attn.fused_attn)
                 block.attn.fused_attn = False
             return block(tokens)
+
+    def _frozen_block(self, block: nn.Module, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        attended = self._trunk.halves[0](block, tokens)
+        return self._trunk.halves[1](block, attended), attended
 
     def _adapted(self, number: int, output: Tensor, attended: Tensor) -> Tensor:
         return output + self.adapters[number](attended) if self.adapters else output

@@ -35,7 +35,7 @@ class TokenSource:
     """Where an encoder gets its tokens. A view's tokens never depend on where they came from."""
 
     def __init__(self, trunk: Trunk, images: ImageSet) -> None:
-        self.trunk, self.images = trunk, images
+        self.trunk, self.images, self.room = trunk, images, Room()
 
     def __len__(self) -> int:
         return len(self.images.keys)
@@ -68,13 +68,13 @@ class TokenStore(TokenSource):
     def __init__(self, trunk: Trunk, images: ImageSet) -> None:
         super().__init__(trunk, images)
         self.loader = ViewLoader(images, trunk.shape, trunk.compute)
-        self._room, self._bank = Room(), dict[Cut, Bank]()
+        self._bank: dict[Cut, Bank] = {}
         self._entries: dict[Hashable, Tariff] = {}
 
     def furnish(self, room: Room) -> None:
         """Make the stores this size. They keep what they hold if they are that already."""
-        if room != self._room:
-            self._room, self._bank = room, {}
+        if room != self.room:
+            self.room, self._bank = room, {}
             self.loader.use(None)
             with suppress(OSError):  # Without the disk space, images are decoded again.
                 if room.pixel_bytes:
@@ -173,7 +173,7 @@ class TokenStore(TokenSource):
 
     def _bank_for(self, views: Alike, cut: Cut) -> Bank | None:
         """The first cut that is asked for gets the room."""
-        room, shape = self._room, self.trunk.shape.token_shape(cut)
+        room, shape = self.room, self.trunk.shape.token_shape(cut)
         if not self._bank and (room.bank_bytes or room.host_bank_bytes):
             rows = (
                 size // (2 * math.prod(shape)) for size in (room.bank_bytes, room.host_bank_bytes)

@@ -75,10 +75,11 @@ class _Execution:
 
     def run(self, company: Company) -> None:
         """Out of memory, a job goes on from its checkpoint, alone and with smaller stores."""
-        compute = company.jobs[0].problem.compute
-        can_shrink = compute.ranks == 1 and (company.room.device_bytes or len(company.jobs) > 1)
-        for job in self._attempt(company, bool(can_shrink)):
-            notice(f"{job.label} ran out of memory, and goes on with smaller stores.", "yellow")
+        can_shrink = company.room.smaller() != company.room or len(company.jobs) > 1
+        for job in self._attempt(
+            company, can_shrink and company.jobs[0].problem.compute.ranks == 1
+        ):
+            notice(f"{job.label} ran out of memory, and goes on with less.", "yellow")
             job.problem.inputs.release()
             gc.collect()
             torch.cuda.empty_cache()

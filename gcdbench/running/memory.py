@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -26,6 +26,7 @@ FEATURE_COPIES, SCORE_COPIES = 6, 2
 BYTES_PER_RUN = 0.6 * GB  # Its weights, their gradients and momentum, and a recorded step.
 # For each number in a token: what a pass without gradient holds at once, and what a block keeps.
 PASS_BYTES, SAVED_BYTES = 30, {"bf16": 28, "fp32": 48}
+INPUT_BYTES = 6  # What is left of that, if the block runs again in the backward pass.
 MEAN_ASPECT = 1.45  # Of photos. If theirs is more, the last ones are decoded at each use.
 # Of what is spare. The host's memory is also the file cache, and often other people's.
 GPU_SHARE, HOST_SHARE = 0.9, 0.25
@@ -79,9 +80,9 @@ def check_memory(job: Job, budget: Budget) -> None:
         )
 
 
-def working_bytes(jobs: Sequence[Job], budget: Budget) -> float:
+def working_bytes(jobs: Sequence[Job], budget: Budget, recomputes: bool = False) -> float:
     """What a company needs without any store."""
-    steps = [_step_bytes(job, budget) for job in jobs if job.cut]
+    steps = [_step_bytes(job, budget, recomputes) for job in jobs if job.cut]
     # A recorded step holds on to its activations.
     training = sum(steps) if budget.on_gpu else max(steps, default=0)
     passing = max(_pass_bytes(job, budget) for job in jobs)
@@ -90,10 +91,16 @@ def working_bytes(jobs: Sequence[Job], budget: Budget) -> float:
 
 
 def find_room(jobs: Sequence[Job], budget: Budget) -> Room:
-    """Tokens come first, since each one kept saves a pass through the trunk."""
-    if not (first := jobs[0]).cut:
+    if not jobs[0].cut:
         return Room()
-    spare = max(budget.share * (budget.device - working_bytes(jobs, budget)), 0)
+    recomputes = budget.on_gpu and working_bytes(jobs, budget) > budget.device
+    spare = max(budget.share * (budget.device - working_bytes(jobs, budget, recomputes)), 0)
+    return replace(_stores(jobs, spare, budget), recomputes=recomputes)
+
+
+def _stores(jobs: Sequence[Job], spare: float, budget: Budget) -> Room:
+    """Tokens come first, since each one kept saves a pass through the trunk."""
+    first = jobs[0]
     tokens = bank_bytes(jobs) if first.bank or budget.on_gpu else 0
     on_device = min(tokens, spare)
     on_host = min(tokens - on_device, budget.host)
@@ -142,7 +149,8 @@ def describe_room(jobs: Sequence[Job], room: Room, budget: Budget) -> str:
     sizes = [
         f"{size / GB:.1f} GB of {what} {place}" for size, what, place in kept if size >= GB / 20
     ]
-    working = f"{working_bytes(jobs, budget) / GB:.1f} GB to work in"
+    working = f"{working_bytes(jobs, budget, room.recomputes) / GB:.1f} GB to work in"
+    working += " (frozen blocks run twice to fit)" * room.recomputes
     return f"Of {budget.device / GB:.0f} GB: {', '.join([working, *sizes])}." if sizes else ""
 
 
@@ -171,10 +179,12 @@ def _pass_bytes(job: Job, budget: Budget) -> float:
     )
 
 
-def _step_bytes(job: Job, budget: Budget) -> float:
-    assert job.cut
+def _step_bytes(job: Job, budget: Budget, recomputes: bool) -> float:
+    assert job.cut and job.tuning
     shape = job.shape
     rows = max(min(s.batch_size, job.images) * s.views * (1 + bool(s.prepare)) for s in job.stages)
     blocks = shape.depth - max(job.cut.block, 0) - shape.foldable + 0.3  # The fold keeps little.
-    saved = rows * blocks * SAVED_BYTES[job.problem.compute.precision] * shape.tokens * shape.width
+    whole = min(blocks, job.tuning.blocks + 1) if recomputes else blocks
+    each = whole * SAVED_BYTES[job.problem.compute.precision] + (blocks - whole) * INPUT_BYTES
+    saved = rows * each * shape.tokens * shape.width
     return saved if budget.on_gpu else min(saved, 4 * ACTIVATION_BYTES)
