@@ -19,12 +19,11 @@ def unit(x: Tensor) -> Tensor:
     return F.normalize(x, dim=-1)
 
 
-def mlp(width: int, hidden: int = 2048, out: int = BOTTLENECK) -> nn.Sequential:
-    """DINO's three-layer projection MLP, freshly initialised."""
-    first, second, third = (
-        normal_linear(a, b) for a, b in ((width, hidden), (hidden, hidden), (hidden, out))
-    )
-    return nn.Sequential(first, nn.GELU(), second, nn.GELU(), third)
+def mlp(width: int, hidden: int = 2048, out: int = BOTTLENECK, layers: int = 3) -> nn.Sequential:
+    """DINO's projection MLP, freshly initialised: this many linear layers, with GELU between."""
+    widths = pairwise([width, *[hidden] * (layers - 1), out])
+    modules = [module for a, b in widths for module in (normal_linear(a, b), nn.GELU())]
+    return nn.Sequential(*modules[:-1])
 
 
 def normal_linear(width: int, out: int) -> nn.Linear:

@@ -46,6 +46,7 @@ class SimGcd(TrainedMethod):
 
     name = "simgcd"
     replayable = True
+    teacher_temperatures = FIRST_TEACHER_TEMPERATURE, TEACHER_TEMPERATURE
     settings: SimGcdSettings
 
     @classmethod
@@ -65,12 +66,16 @@ class SimGcd(TrainedMethod):
         return self.terms(self.encoder(batch.views), batch)
 
     def terms(self, h: Tensor, batch: Batch) -> dict[str, Tensor]:
-        """The whole loss on the backbone's features. A subclass adds its own terms to these."""
+        """The whole loss on the backbone's features."""
         s, z = self.settings, unit(self.projector(h))
         read = h if s.classifier_input == "backbone" else z
         cosines = self.prototypes(read if s.joint_training else read.detach())
-        terms = self.classifier_terms(cosines, batch)
+        terms = self.classifier_terms(cosines, batch) | self.added_terms(h, cosines, batch)
         return losses.gcd_terms(z, batch.labels, s.supervised_weight) | terms
+
+    def added_terms(self, h: Tensor, cosines: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """A subclass's own terms, from the features and the classifier's [2B, K] cosines."""
+        return {}
 
     def classifier_terms(self, cosines: Tensor, batch: Batch) -> dict[str, Tensor]:
         s, student = self.settings, cosines / STUDENT_TEMPERATURE
@@ -91,9 +96,8 @@ class SimGcd(TrainedMethod):
     def teacher_temperature(self, epoch: float) -> float:
         last = self.settings.teacher_warmup - 1
         warmed = min(epoch / last, 1) if last > 0 else 1
-        return (
-            FIRST_TEACHER_TEMPERATURE + (TEACHER_TEMPERATURE - FIRST_TEACHER_TEMPERATURE) * warmed
-        )
+        first, final = self.teacher_temperatures
+        return first + (final - first) * warmed
 
     def embed(self) -> Tensor:
         """What the classifier reads."""
