@@ -17,6 +17,7 @@ from gcdbench.parts.heads import Cosine, WideHead, mlp, normal_linear, unit
 from gcdbench.parts.index import Index, nearest_others
 from gcdbench.parts.kmeans import Clustering, kmeans, semi_supervised_kmeans
 from gcdbench.parts.optimisers import adamw, cosine, sgd
+from gcdbench.parts.poincare import PoincareBall, PoincareLinear
 from gcdbench.parts.ridge import LeaveOneOutRidge
 from gcdbench.parts.teachers import follow, frozen_copy
 from gcdbench.parts.ward import Tree, ward
@@ -41,6 +42,8 @@ __all__ = [
     "LeaveOneOutRidge",
     "Method",
     "NeighbourGraph",
+    "PoincareBall",
+    "PoincareLinear",
     "Settings",
     "Setup",
     "Share",

@@ -16,9 +16,11 @@ from equations import mean, other
 from gcdbench.plugin import Draw, unit
 from gcdbench.results.matching import matched_accuracy
 from gcdbench.training.step import host_half
+from gcdbench_methods.selex import Level, coarse_levels
 from helpers import (
     assert_same_loss_and_gradients,
     batch_of,
+    blobs,
     built,
     first_batch,
     solved,
@@ -186,23 +188,28 @@ def test_vlm_ncd_two_stage_filters_by_leave_one_out_text_prototypes(quantile):
     assert set(clusters[hidden & ~accepted].tolist()) == {3, 4, 5}
 
 
-def test_selex_loss():
-    method, batch = first_batch("selex", alpha=0.4)
+@pytest.mark.parametrize(
+    ("epoch", "interval", "entered"), [(9.5, 10, 1), (10, 10, 2), (3, 3, 2), (0, 0, 2)]
+)
+def test_selex_loss(epoch, interval, entered):
+    settings = {"alpha": 0.4, "temperature": 0.3, "level_interval": interval}
+    method, batch = first_batch("selex", epoch_number=epoch, **settings)
     assert [len(level.centres) for level in method.levels] == [6, 2]
     h = method.encoder(batch.views)
     z, rows = equations.wide_head(method.head, h).double(), range(24)
-    pseudo = [level.clusters[batch.views.images] for level in method.levels]
+    levels = method.levels[:entered]
+    pseudo = [level.clusters[batch.views.images] for level in levels]
 
     def gaps(x):
         return (x[:, None] - x).square().sum(2).clamp_min(1e-12).sqrt()
 
     supervised, f = equations.sup_con(-gaps(z), batch.labels), torch.zeros(24, 24)
-    for n, (level, y) in enumerate(zip(method.levels, pseudo, strict=True)):
+    for n, (level, y) in enumerate(zip(levels, pseudo, strict=True)):
         supervised = supervised + equations.sup_con(
             -gaps(z[:, : 65536 // 2 ** (n + 1)]), y
         ) / 2 ** (n + 1)
         f += (gaps(h) > gaps(level.centres).fill_diagonal_(9).amin(1)[y]) / 2**n
-    e, d = (f - f.min()) / (f.max() - f.min() + 1e-7), (-gaps(z)).exp()
+    e, d = (f - f.min()) / (f.max() - f.min() + 1e-7), (-gaps(z) / 0.3).exp()
     terms = [
         -sum(
             (0.6 * (j == other(i, 24)) + 0.4 * e[i, j] / e[j].sum())
@@ -213,6 +220,23 @@ def test_selex_loss():
         for i in rows
     ]
     same(method, method.loss(batch), 0.65 * mean(terms) + 0.35 * supervised / 2, 5e-3)
+
+
+@pytest.mark.parametrize("empty", [[], [14, 17]])
+def test_selexs_coarse_levels_group_the_finest_centres_and_images_follow_theirs(empty):
+    features, clusters = blobs(0, count=190, classes=20)
+    clusters[torch.isin(clusters, torch.tensor(empty))] = 19
+    centres = torch.stack([features[clusters == c].mean(0) for c in range(20)])
+    finest = Level(clusters, centres.nan_to_num(5))
+    centres[empty] = centres[12:].nanmean(0)
+    levels = coarse_levels(features, finest, known=torch.arange(12))
+    for level, count in zip(levels, (6 + 4, 3 + 2, 1 + 1), strict=True):
+        groups = KMeans(count, n_init=1, random_state=0).fit(centres)
+        expected = groups.labels_[clusters]
+        assert level.clusters.tolist() == expected.tolist()
+        for group, centre in enumerate(torch.from_numpy(groups.cluster_centers_).float()):
+            mean_image = features[expected == group].mean(0) if group in expected else centre
+            torch.testing.assert_close(level.centres[group], mean_image)
 
 
 @pytest.mark.parametrize(
@@ -275,6 +299,8 @@ def test_under_ncd_no_unlabelled_image_gets_a_known_class(name):
         ("cms", {"train_shift": False}),
         ("cms", {"assign": "sskmeans"}),
         ("selex", {"levels": 0}),
+        ("selex", {"level_interval": 0}),
+        ("selex", {"balanced": False}),
         ("selex", {"prefix_dims": False}),
         ("selex", {"soft_target": "labels"}),
     ],
@@ -296,7 +322,10 @@ def test_each_ablation_switch_changes_the_run(name, switch):
         ("simgcd", None, {"entropy_weight": 1}),
         ("cms", "cub", {"lr": 0.05, "temperature": 0.25, "final_lr_share": 0.005}),
         ("cms", None, {"lr": 0.01, "temperature": 0.3}),
-        ("selex", "scars", {"trained_blocks": 3, "alpha": 1}),
+        ("selex", "cub", {"epochs": 50, "alpha": 0.75, "temperature": 0.25, "trained_blocks": 2}),
+        ("selex", "aircraft", {"epochs": 50, "temperature": 0.5, "trained_blocks": 3}),
+        ("selex", "herbarium19", {"alpha": 0.75, "trained_blocks": 3, "balanced": False}),
+        ("selex", "cifar100", {"epochs": 20, "alpha": 0.5, "temperature": 0.15}),
     ],
 )
 def test_published_settings_follow_the_data_set(name, dataset, expected):

@@ -39,7 +39,9 @@ RUNS = {
     "cms under ncd": SHORT | {"protocol": "ncd"},
     "fsgcd": SHORT | {"pretrain_epochs": 2},
     "vlm-ncd": SHORT | {"lr": 5e-5},
-    "selex": SHORT,
+    "selex": SHORT | {"level_interval": 1},
+    "hyp-gcd": SHORT,
+    "hyp-simgcd": SHORT,
     "uno": SHORT | {"protocol": "ncd", "pretrain_epochs": 2, "lr": 1e-4},
     "uno+": SHORT | {"epochs": 8},
 }

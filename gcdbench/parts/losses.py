@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+TEMPERATURE = 0.07  # The usual one of `sup_con`.
 _EXCLUDED = -1e9  # Finite, so that a row with nothing left has a zero gradient, not NaN.
 
 
@@ -25,6 +26,12 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return values.where(mask, 0).sum(-1) / mask.sum(-1).clamp_min(1)
 
 
+def distances(a: Tensor, b: Tensor) -> Tensor:
+    """Euclidean, from each row of a to each of b, with a finite gradient where it is zero."""
+    squared = a.square().sum(1, keepdim=True) + b.square().sum(1) - 2 * a @ b.T
+    return squared.clamp_min(1e-12).sqrt()
+
+
 def log_softmax_among(logits: Tensor, candidates: Tensor) -> Tensor:
     """logits[i, j] - log sum_k exp(logits[i, k]), with k over the row's `candidates`."""
     return logits - logits.where(candidates, _EXCLUDED).logsumexp(1, keepdim=True)
@@ -32,11 +39,16 @@ def log_softmax_among(logits: Tensor, candidates: Tensor) -> Tensor:
 
 def info_nce(z: Tensor, temperature: float = 1.0, among: Tensor | None = None) -> Tensor:
     """Each unit row must pick its other view out of all other rows, or of those `among`."""
-    images = torch.arange(len(z), device=z.device) % (len(z) // 2)
-    return sup_con(z, images if among is None else images.where(among, -1), temperature)
+    return info_nce_on_logits(z @ z.T / temperature, among)
 
 
-def sup_con(z: Tensor, labels: Tensor, temperature: float = 0.07) -> Tensor:
+def info_nce_on_logits(logits: Tensor, among: Tensor | None = None) -> Tensor:
+    """`info_nce` for any [2B, 2B] similarities, already divided by the temperature."""
+    images = torch.arange(len(logits), device=logits.device) % (len(logits) // 2)
+    return sup_con_on_logits(logits, images if among is None else images.where(among, -1))
+
+
+def sup_con(z: Tensor, labels: Tensor, temperature: float = TEMPERATURE) -> Tensor:
     """Supervised contrastive loss on unit rows. Rows with the label -1 take no part."""
     return sup_con_on_logits(z @ z.T / temperature, labels)
 

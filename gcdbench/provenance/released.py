@@ -1,10 +1,12 @@
 """Whether the code that makes predictions is as it was released.
 
 released.json lists the digest of each such file. An edited copy names its runs apart, while a new
-release that keeps its predictions keeps its results. `python -m gcdbench.provenance` declares
-the files on disk to be the release.
+release that keeps its predictions keeps its results. It also lists each method's `version`, so that
+a table knows them without importing torch. `python -m gcdbench.provenance` declares the files on
+disk to be the release.
 """
 
+import importlib
 import json
 import uuid
 import zlib
@@ -51,6 +53,11 @@ def method_source(path: Path) -> str | None:
     return name if name and all(map(is_released, _with_helpers(path))) else None
 
 
+def method_versions() -> dict[str, int]:
+    """The `version` of each built-in method, by its name."""
+    return _released()["versions"]
+
+
 def unlisted_changes() -> list[str]:
     listed = _released()["files"]
     on_disk = {_name(path): path for path in (*_harness_files(), *_method_files())}
@@ -69,8 +76,19 @@ def declare_released() -> None:
         _name(path): _released()["methods"].get(_name(path)) or fingerprint(_name(path))
         for path in _method_files()
     }
-    text = json.dumps({"methods": methods, "files": files})
+    text = json.dumps({"versions": _versions_on_disk(), "methods": methods, "files": files})
     _LIST.write_text(text.replace('"gcdbench', '\n "gcdbench') + "\n")
+
+
+def _versions_on_disk() -> dict[str, int]:
+    """From the classes themselves, since one may inherit its version."""
+    modules = (importlib.import_module(f"{METHODS.name}.{p.stem}") for p in _method_files())
+    return {
+        member.name: member.version
+        for module in modules
+        for member in vars(module).values()
+        if isinstance(member, type) and "name" in vars(member) and hasattr(member, "version")
+    }
 
 
 @cache

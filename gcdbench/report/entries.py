@@ -8,6 +8,7 @@ from math import fsum, sqrt
 from pathlib import Path
 
 from gcdbench.errors import GcdbenchError, unknown
+from gcdbench.report.recipes import earlier_recipes
 from gcdbench.results.schema import ENGINE, Accuracy, Result, Run
 
 ACCURACIES = ("all", "old", "new")
@@ -21,6 +22,7 @@ METRICS = {
     "clustering": ("nmi", "ari", "calinski_harabasz"),
 }
 LAST_EPOCH, ORACLE = "last epoch", "oracle: best NEW on U"
+EARLIER = "earlier recipe"
 Scores = dict[str, float | None]
 
 
@@ -82,6 +84,7 @@ class Entry:
     source: str | None = None  # Of a quoted figure.
     remark: str = ""
     gap: float | None = None  # Our ALL minus this quoted one.
+    is_earlier: bool = False  # Whether a later recipe has replaced the one that ran.
 
     @property
     def kind(self) -> str:
@@ -89,6 +92,8 @@ class Entry:
             return "quoted"
         if self.rule == ORACLE:
             return "oracle"
+        if self.is_earlier:
+            return EARLIER
         return "external" if self.results[0].run.external else "measured"
 
     @cached_property
@@ -119,7 +124,7 @@ class Entry:
 
 
 def measured_entries(results: Sequence[Result], options: Options) -> Iterator[Entry]:
-    alike = defaultdict(list)
+    alike, earlier = defaultdict(list), earlier_recipes([result.run for result in results])
     for result in sorted(results, key=lambda result: result.run.seed):
         alike[_all_but_seed(result.run)].append(result)
     for _, seeds in sorted(alike.items()):
@@ -127,6 +132,9 @@ def measured_entries(results: Sequence[Result], options: Options) -> Iterator[En
         is_stale = run.engine != ENGINE and not (run.external or options.all_engines)
         if is_stale and _all_but_seed(run.model_copy(update={"engine": ENGINE})) in alike:
             continue
+        if replaced := earlier(run):
+            note = f"{EARLIER}, not ranked: {replaced}"
+            seeds = [each.model_copy(update={"notes": [note, *each.notes]}) for each in seeds]
         changes = ", ".join(f"{key}={value}" for key, value in run.data.changed.items())
         entry = Entry(
             Board(run.data.protocol, run.preset, str(run.k), changes),
@@ -136,6 +144,7 @@ def measured_entries(results: Sequence[Result], options: Options) -> Iterator[En
             [scores_of(result, options.metric) for result in seeds],
             seeds,
             rule="not stated" if run.external else LAST_EPOCH,
+            is_earlier=bool(replaced),
         )
         yield entry
         if options.oracle and (peeked := [(r, best) for r in seeds if (best := _best_new(r))]):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
 
-from gcdbench.report.entries import Entry
+from gcdbench.report.entries import EARLIER, Entry
 from gcdbench.runtime.console import printable
 
 
@@ -12,11 +12,11 @@ def labels(entries: Sequence[Entry]) -> list[str]:
     """Names, with whatever tells them from the same name among the other entries."""
     revisions, external = defaultdict(set), {e.name for e in entries if e.kind == "external"}
     for entry in filter(_is_ours, entries):
-        revisions[entry.method].add(_revision(entry))
+        revisions[entry.method, entry.is_earlier].add(_revision(entry))
     shown = []
     for entry in entries:
-        label = entry.name
-        if _is_ours(entry) and len(known := revisions[entry.method]) > 1:
+        label = _name(entry)
+        if _is_ours(entry) and len(known := revisions[entry.method, entry.is_earlier]) > 1:
             version, code = _revision(entry)
             label += version if len(dict(known)) == len(known) else code
         if entry.kind != "measured" or label in external:
@@ -28,7 +28,7 @@ def labels(entries: Sequence[Entry]) -> list[str]:
 def spellings(entry: Entry) -> set[str]:
     """Every label that any table could give it."""
     revisions = ("", *_revision(entry)) if _is_ours(entry) else ("",)
-    parts = product([entry.name], revisions, ("", _kind(entry)), ("", _engine(entry)))
+    parts = product([_name(entry)], revisions, ("", _kind(entry)), ("", _engine(entry)))
     return {spelling for each in map("".join, parts) for spelling in (each, printable(each))}
 
 
@@ -44,8 +44,13 @@ def split_at_commas(texts: Sequence[str], known: set[str]) -> set[str]:
     return names - {""}
 
 
+def _name(entry: Entry) -> str:
+    """The bare name always means today's recipe."""
+    return entry.name + f" ({EARLIER})" * entry.is_earlier
+
+
 def _is_ours(entry: Entry) -> bool:
-    return entry.kind in ("measured", "oracle")
+    return entry.kind in ("measured", "oracle", EARLIER)
 
 
 def _revision(entry: Entry) -> tuple[str, str]:
@@ -54,7 +59,7 @@ def _revision(entry: Entry) -> tuple[str, str]:
 
 
 def _kind(entry: Entry) -> str:
-    return f" ({entry.kind})"
+    return "" if entry.kind == EARLIER else f" ({entry.kind})"
 
 
 def _engine(entry: Entry) -> str:

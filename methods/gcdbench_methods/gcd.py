@@ -31,15 +31,18 @@ class Gcd(TrainedMethod):
     settings: GcdSettings
 
     def build(self) -> None:
-        self.head = WideHead(self.encoder.width) if self.settings.head else nn.Identity()
+        self.head: nn.Module = WideHead(self.encoder.width) if self.settings.head else nn.Identity()
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         return self.terms(self.encoder(batch.views), batch)
 
     def terms(self, h: Tensor, batch: Batch) -> dict[str, Tensor]:
-        s, z = self.settings, unit(self.head(h))
-        among = batch.labels < 0 if s.contrast_unlabelled_only else None
-        return losses.gcd_terms(z, batch.labels, s.supervised_weight, among)
+        z, weight = unit(self.head(h)), self.settings.supervised_weight
+        return losses.gcd_terms(z, batch.labels, weight, self.contrasted(batch))
+
+    def contrasted(self, batch: Batch) -> Tensor | None:
+        """The rows of the unsupervised loss, or None for all."""
+        return batch.labels < 0 if self.settings.contrast_unlabelled_only else None
 
     def assign(self) -> Assignment:
         return self.cluster(self.embed(), anchored=self.settings.assign == "sskmeans")
