@@ -137,7 +137,8 @@ class Encoder(Tail):
         if trunk.compute.on_gpu or cut.folded or self._needs_whole_batches():
             return run(tokens)
         saved_per_row = SAVED_WIDTHS_PER_TOKEN * shape.tokens * shape.width
-        blocks = shape.depth - max(cut.block, 0) if shape.cuttable else len(self.blocks)
+        goes_deep = shape.cuttable and (tokens.requires_grad or self.adapters or self._prompted)
+        blocks = shape.depth - max(cut.block, 0) if goes_deep else len(self.blocks)
         rows_kept = ACTIVATION_BYTES / (saved_per_row * max(blocks, 1) * tokens.element_size())
         chunks = [
             checkpoint(run, chunk, use_reentrant=False)
