@@ -13,7 +13,7 @@ from gcdbench.parts.optimisers import MakeOptimiser
 from gcdbench.parts.samplers import Batches, Mask, Sampler, balanced
 
 Loss = Tensor | Mapping[str, Tensor] | None
-Extra = Mapping[str, NDArray[Any] | Views]
+Extra = Mapping[str, NDArray[Any] | Views | Tensor]
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ class Stage:
     - `before_epoch`: runs before the sampler, in eval mode and without gradient.
     - `views_before_epoch`: how many views of each image it embeds, for the time estimate.
     - `prepare`: the host's part of a step. From a `Draw` to named NumPy arrays and further `Views`,
-      which the loss finds in `batch.extra`. None skips the batch.
+      or tensors with a row for each view. The loss finds them in `batch.extra`. None skips the
+      batch.
     - `after_step`: runs after each optimiser step, without gradient.
     - `replayable`: see `TrainedMethod`.
     """

@@ -31,6 +31,10 @@ def host_half(draw: Draw, context: Context, pad_to: int = 1) -> Batch | None:
     extra: dict[str, Any] = {}
     real = {}
     for name, value in prepared.items():
+        if isinstance(value, Tensor) and value.shape[:1] == (len(draw.views),):
+            extra[name] = value.to(context.compute.device)
+            real[name] = context.upload(np.ones(len(value), bool))
+            continue
         if not isinstance(value, Views | np.ndarray) or getattr(value, "ndim", 1) == 0:
             raise GcdbenchError(
                 f"`prepare` must give Views or NumPy arrays of rows. '{name}' is neither."
