@@ -84,7 +84,9 @@ class ViewLoader:
         if store:
             for image, pixels in prepared.decoded.items():
                 store.add(image, pixels)
-        return cropped.permute(0, 3, 1, 2).float().div_(255).sub_(self._mean).div_(self._std)
+        own = views.augment.statistics
+        mean, std = upload(torch.tensor(own))[..., None, None] if own else (self._mean, self._std)
+        return cropped.permute(0, 3, 1, 2).float().div_(255).sub_(mean).div_(std)
 
     def prepare(self, views: Alike) -> Prepared:
         """All the host's work. It runs on a thread of its own, a step ahead."""

@@ -24,11 +24,13 @@ Transform = Callable[[Image.Image, int, np.random.Generator], Image.Image]
 @dataclass(frozen=True)
 class Augment:
     """Resize, crop and flip. `transform(image, size, rng)` replaces the resize: it returns an RGB
-    image of at least size x size, and takes all its randomness from `rng`."""
+    image of at least size x size, and takes all its randomness from `rng`. `statistics` are a
+    mean and a deviation for each channel, which normalise the pixels in place of the backbone's."""
 
     random_crop: bool = True
     flip_probability: float = 0.5
     transform: Transform | None = None
+    statistics: tuple[tuple[float, ...], tuple[float, ...]] | None = None
 
     @property
     def is_random(self) -> bool:
@@ -37,7 +39,7 @@ class Augment:
     @cached_property
     def identity(self) -> tuple[object, ...]:
         effect = self.transform and _effect(self.transform)
-        return self.random_crop, self.flip_probability, effect
+        return self.random_crop, self.flip_probability, effect, *(self.statistics or ())
 
 
 def _effect(transform: Transform) -> str:
