@@ -42,7 +42,7 @@ class TrainingSettings(Settings):
 @dataclass(frozen=True)
 class Setup:
     """What a method's defaults may depend on. `dataset` is the benchmark whose published settings
-    apply, or None for a user's own data."""
+    apply, or None for a user's own data. A `language_aligned` backbone has a text encoder."""
 
     dataset: str | None
     protocol: str
@@ -50,6 +50,7 @@ class Setup:
     backbone: str
     only_new: bool
     long_tailed: bool
+    language_aligned: bool = False
 
 
 def as_stored(settings: Settings) -> dict[str, Any]:

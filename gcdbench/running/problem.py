@@ -63,6 +63,7 @@ class Problem:
             backbone.name,
             split.only_new,
             split.long_tailed,
+            bool(backbone.text_model),
         )
 
     def refusal(self, method: type[Method], backbone: Backbone) -> str | None:
