@@ -75,12 +75,13 @@ def load_model(
     method: str | Path | None = None,
     backbone: str | Path | None = None,
     captions: str | Path | None = None,
+    retriever: str | Path | None = None,
 ) -> "Model":
     """The `Model` of a result file, or of a result that `run` or `load_results` gave.
 
-    `method`, `backbone` and `captions` say where the run's own files are, if they have moved.
+    `method`, `backbone`, `captions` and `retriever` say where the run's files have moved to.
     """
-    places = {"method": method, "backbone": backbone, "captions": captions}
+    places = {"method": method, "backbone": backbone, "captions": captions, "retriever": retriever}
     with borrowed_process():
         from gcdbench.running.model import open_model
 

@@ -1,7 +1,6 @@
 """Results of a built-in method whose `version` has since risen."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path

@@ -1,7 +1,6 @@
 """The Poincare ball, and the two methods that train in it."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -83,7 +82,9 @@ def test_the_distance_from_the_origin_is_twice_the_vectors_length():
     ball, vectors = PoincareBall(0.1), torch.cat([torch.zeros(1, 5), torch.randn(4, 5)])
     points = ball.exp(vectors)
     torch.testing.assert_close(ball.log(points), vectors)
-    torch.testing.assert_close(ball.distances(points)[0], 2 * vectors.norm(dim=1), atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        ball.distances(points)[0], 2 * vectors.norm(dim=1), atol=1e-3, rtol=0
+    )
 
 
 def test_twins_the_origin_and_the_rim_keep_finite_gradients():
@@ -189,7 +190,9 @@ def test_hyp_simgcd_assigns_and_predicts_by_its_classifier(radius):
     with torch.no_grad():
         points = [place(row, 0.01, radius) for row in h.double()]
         expected = torch.stack([linear(method.classifier, x, 0.01, 1) for x in points])
-        torch.testing.assert_close(method.scores(method.embed()), expected.float(), atol=1e-3, rtol=0)
+        torch.testing.assert_close(
+            method.scores(method.embed()), expected.float(), atol=1e-3, rtol=0
+        )
         assert torch.equal(method.predict(method.embed()), expected.argmax(1))
     assert torch.equal(solution.assignment.clusters, expected.argmax(1))
 

@@ -16,6 +16,7 @@ from gcdbench import GcdbenchError
 from gcdbench.running import slurm
 from gcdbench.running.launch import Parcel
 from gcdbench.running.request import Request
+from gcdbench.runtime import process
 from gcdbench.runtime.compiling import compiled_if_possible
 from gcdbench.runtime.compute import choose_compute
 from gcdbench.runtime.process import allowed_cores
@@ -190,5 +191,18 @@ def test_threads_spin_briefly_and_large_blocks_go_back_to_the_system_afterwards(
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert "GOMP_SPINCOUNT = '1000'" in done.stderr
+    assert "GOMP_SPINCOUNT = '1000" in done.stderr
     assert "GOMP_SPINCOUNT = '300000'" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("running", "spins"), [(1, "10000"), (2, "1000"), (12, "1000"), (0, "1000")]
+)
+def test_threads_spin_longer_only_on_an_idle_machine(running, spins, monkeypatch, tmp_path):
+    monkeypatch.setattr(process, "_LOAD", tmp_path / "load")
+    for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
+        monkeypatch.delenv(name, raising=False)
+    if running:
+        (tmp_path / "load").write_text(f"0.10 0.20 0.30 {running}/129 6934\n")
+    with process.borrowed_process():
+        assert os.environ["GOMP_SPINCOUNT"] == spins

@@ -42,6 +42,8 @@ RUNS = {
     "selex": SHORT | {"level_interval": 1},
     "hyp-gcd": SHORT,
     "hyp-simgcd": SHORT,
+    "sptnet": SHORT | {"phase_steps": 2, "prompt_warmup": 2},
+    "textgcd": SHORT | {"warmup_epochs": 0, "aligning_epochs": 1},
     "uno": SHORT | {"protocol": "ncd", "pretrain_epochs": 2, "lr": 1e-4},
     "uno+": SHORT | {"epochs": 8},
 }

@@ -127,10 +127,19 @@ def test_published_figures_are_quoted_with_a_gap_for_paper_runs_only():
     assert (row["all"], row["rule"], row["source"]) == (80.1, "last epoch", "SimGCD repo README")
     assert row["gap"] == pytest.approx(-1.1)
     assert quoted(variant([79], "simgcd", preset="fast"), "simgcd")["gap"] is None
-    assert quoted(variant([79], "simgcd"), "selex")["all"] == 82.3
     fewshot = variant([60], "fsgcd", best_new=[(70, 80)], data={"protocol": "fewshot"})
     assert quoted(fewshot, "fsgcd")["gap"] is None
     assert quoted(fewshot, "fsgcd", oracle=True)["gap"] == pytest.approx(-1.3)
+
+
+def test_figures_that_rest_on_hidden_labels_say_so_and_a_leak_is_no_target():
+    rows = records(variant([80], "selex", method_version=2), published=True)
+    quoted = {(r["method"], r["all"]): r for r in rows if r["kind"] == "quoted"}
+    leaked, mended = quoted["selex", 82.3], quoted["selex", 81.9]
+    assert (leaked["notes"], leaked["gap"]) == ("rests on a leak of hidden labels", None)
+    assert (mended["notes"], mended["gap"]) == ("", pytest.approx(-1.9))
+    assert "leak" in quoted["hyp-selex", 82.4]["notes"]
+    assert quoted["debgcd", 83.0]["notes"] == "epoch chosen with hidden labels"
 
 
 def test_a_paired_comparison_gives_students_interval(cli, tmp_path):

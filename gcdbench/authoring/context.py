@@ -12,7 +12,7 @@ from gcdbench.backbones.inputs import Inputs
 from gcdbench.backbones.loader import ImageSet
 from gcdbench.backbones.text import TextEncoder
 from gcdbench.backbones.token_store import TokenSource, TokenStore
-from gcdbench.data.corpora import Corpus
+from gcdbench.data.corpora import Corpus, Rewrite
 from gcdbench.parts.captions import Retrieved, retrieve
 from gcdbench.parts.heads import unit
 from gcdbench.runtime.compute import Compute
@@ -31,7 +31,8 @@ class Context:
     trained_features: Tensor | None = None  # Another run's, in place of the frozen ones.
     shared: TokenSource | None = None
     keeps_tokens: bool = False  # Whether frozen features leave their tokens for a trained run.
-    retrieved: dict[int, Retrieved] = field(default_factory=dict)
+    retriever: Backbone | None = None  # If it is not the backbone's language partner.
+    retrieved: dict[tuple[int, Rewrite | None], Retrieved] = field(default_factory=dict)
 
     @property
     def compute(self) -> Compute:
@@ -42,13 +43,14 @@ class Context:
         return self.inputs.store(self.backbone, self.resolution)
 
     @property
+    def retrieval_backbone(self) -> Backbone:
+        return self.retriever or language_partner(self.backbone)
+
+    @property
     def retrieval_store(self) -> TokenStore:
-        partner = language_partner(self.backbone)
-        return (
-            self.store
-            if partner == self.backbone
-            else self.inputs.store(partner, partner.resolution)
-        )
+        if (retriever := self.retrieval_backbone) == self.backbone:
+            return self.store
+        return self.inputs.store(retriever, retriever.resolution)
 
     @property
     def text_encoder(self) -> TextEncoder:
@@ -64,9 +66,12 @@ class Context:
             return unit(self.store.features(self.keeps_tokens))
         return unit(torch.from_numpy(self.inputs.items).to(self.compute.device))
 
-    def captions(self, corpus: Corpus, k: int) -> Retrieved:
-        if k not in self.retrieved:
+    def captions(self, corpus: Corpus, k: int, rewrite: Rewrite | None = None) -> Retrieved:
+        if (k, rewrite) not in self.retrieved:
             store = self.retrieval_store
             queries = unit(store.features(self.keeps_tokens and store is self.store))
-            self.retrieved[k] = retrieve(queries, corpus, self.text_encoder.cached, k)
-        return self.retrieved[k]
+            if self.retriever:  # It may be far larger than the model that trains.
+                store.trunk.release()
+            encode = TextEncoder(self.retrieval_backbone, self.compute).cached
+            self.retrieved[k, rewrite] = retrieve(queries, corpus.rewritten(rewrite), encode, k)
+        return self.retrieved[k, rewrite]

@@ -1,7 +1,7 @@
 """The base classes of a method plugin."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, get_type_hints
 
@@ -13,6 +13,7 @@ from gcdbench.authoring.stage import Batch, Loss, Stage
 from gcdbench.authoring.task import Task
 from gcdbench.backbones.encoder import Encoder
 from gcdbench.backbones.tuning import Tuning
+from gcdbench.data.corpora import Rewrite
 from gcdbench.errors import GcdbenchError
 from gcdbench.parts.centres import Centres
 from gcdbench.parts.class_count import brent_class_count
@@ -46,6 +47,7 @@ class Method(nn.Module):
 
     - `version`: raise it to mark a new recipe.
     - `backbone`: its default one.
+    - `corpus`: the name of its default captions, in place of the preset's.
     - `needs_images`: it cannot run on a file of features.
     - `reads_class_names`, `uses_text_tower`: extra knowledge from `self.task`. Tables show it.
     """
@@ -53,6 +55,7 @@ class Method(nn.Module):
     name: ClassVar[str]
     version: ClassVar[int] = 1
     backbone: ClassVar[str] = "dino"
+    corpus: ClassVar[str | None] = None
     needs_images: ClassVar[bool] = False
     reads_class_names: ClassVar[bool] = False
     uses_text_tower: ClassVar[bool] = False
@@ -102,8 +105,9 @@ class Method(nn.Module):
         """What a reader of the table must know, in a few words each."""
         return []
 
-    def captions_per_image(self) -> int:
-        """The k of its `task.captions(k)`, or 0 if it uses no captions."""
+    def captions_per_image(self) -> int | Mapping[Rewrite, int]:
+        """The k of its `task.captions(k)`, or 0 if it uses no captions. If it calls
+        `task.captions(k, rewrite)`, the k for each `rewrite`."""
         return 0
 
     def embed(self) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gcdbench.authoring.context import Context
 from gcdbench.backbones.text_tower import TextTower
+from gcdbench.data.corpora import Corpus, Rewrite
 from gcdbench.errors import GcdbenchError
 from gcdbench.parts.captions import Retrieved
 
@@ -74,15 +75,28 @@ class Task:
         """[N, D]: the frozen backbone's features of the evaluation view, at unit length."""
         return self._context.features()
 
-    def captions(self, k: int) -> Retrieved:
-        """Each image's k nearest captions under frozen CLIP, whatever the run's own backbone:
-        their `texts`, and their `vectors` of shape [N, k, D]. Declare `captions_per_image`."""
-        if self._context.corpus is None:
-            raise GcdbenchError("A method must declare `captions_per_image` to retrieve captions.")
-        return self._context.captions(self._context.corpus, k)
+    def captions(self, k: int, rewrite: Rewrite | None = None) -> Retrieved:
+        """Each image's k nearest captions under a frozen CLIP, whatever the run's own backbone:
+        their `texts`, and their `vectors` of shape [N, k, D]. Declare `captions_per_image`.
+
+        With `rewrite`, the search is among what that function makes of each line of the corpus.
+        It leaves a line out by returning a blank.
+        """
+        return self._context.captions(self._corpus, k, rewrite)
+
+    @property
+    def caption_source(self) -> tuple[str, str]:
+        """The names of the corpus and of the model that retrieves from it."""
+        return self._corpus.name, self._context.retrieval_backbone.name
 
     def text_tower(self, blocks: int = 1, projection: bool = True) -> TextTower:
         """CLIP's text encoder, to keep and train. Declare `uses_text_tower = True`."""
         if not self._context.has_text_tower:
             raise GcdbenchError("A method must declare `uses_text_tower = True` to get one.")
         return TextTower(self._context.text_encoder, blocks, projection)
+
+    @property
+    def _corpus(self) -> Corpus:
+        if self._context.corpus is None:
+            raise GcdbenchError("A method must declare `captions_per_image` to retrieve captions.")
+        return self._context.corpus

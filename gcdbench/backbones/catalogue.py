@@ -41,6 +41,13 @@ BACKBONES = {
             text_model="ViT-B-16-quickgelu",
         ),
         Backbone(
+            "clip-h",
+            "vit_huge_patch14_clip_224.laion2b",
+            "OpenCLIP ViT-H/14 (LAION-2B), TextGCD's retriever",
+            text_model="ViT-H-14",
+            hub="laion/CLIP-ViT-H-14-laion2B-s32B-b79K",
+        ),
+        Backbone(
             "dinov2",
             "vit_base_patch14_dinov2.lvd142m",
             "DINOv2 ViT-B/14",
@@ -72,5 +79,5 @@ BACKBONES = {
 
 
 def language_partner(backbone: Backbone) -> Backbone:
-    """The backbone that retrieves captions for this one: itself if it can, otherwise CLIP."""
+    """The backbone whose text encoder serves this one: itself if it has one, otherwise CLIP."""
     return backbone if backbone.text_model else BACKBONES["clip"]

@@ -32,6 +32,8 @@ class Tail(nn.Module):
             if not isinstance(model.head, nn.Linear):
                 raise GcdbenchError(f"{trunk.backbone.name} has no output projection to train.")
             self.projection = self._trainable(model.head)
+            if model.head.bias is not None and not model.head.bias.any():
+                self.projection.register_parameter("bias", None)  # CLIP has none. timm adds zeros.
         self._prompted = sorted({n % shape.depth for n in tuning.prompt_blocks if tuning.prompts})
         if self._prompted:  # Xavier's rule for a patch embedding, as in visual prompt tuning.
             reach = (6 / (3 * shape.patch**2 + shape.width)) ** 0.5

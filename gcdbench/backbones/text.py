@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,35 @@ def tokenise(texts: Sequence[str]) -> Tensor:
     import open_clip
 
     return open_clip.tokenize(list(texts))
+
+
+def tokenise_whole_words(texts: Sequence[str]) -> Tensor:
+    """As `tokenise`, but a long text is cut between two words."""
+    tokeniser = _tokeniser()
+    tokens = np.zeros((len(texts), tokeniser.context_length), np.int64)
+    for row, text in zip(tokens, texts, strict=True):
+        ids = [tokeniser.sot_token_id]
+        for word in map(_word_ids, text.split()):
+            if len(ids) + len(word) >= len(row):
+                break
+            ids += word
+        row[: len(ids) + 1] = [*ids, tokeniser.eot_token_id]
+    return torch.from_numpy(tokens)
+
+
+@cache
+def _tokeniser() -> Any:
+    import open_clip
+
+    return open_clip.SimpleTokenizer()
+
+
+@lru_cache(maxsize=2**18)
+def _word_ids(word: str) -> tuple[int, ...]:
+    tokeniser = _tokeniser()
+    if len(tokeniser.cache) > 2**18:  # It never forgets a word, and typing errors have no end.
+        _tokeniser.cache_clear()
+    return tuple(tokeniser.encode(word))
 
 
 class TextEncoder:
@@ -103,7 +132,7 @@ class TextEncoder:
             model = open_clip.transformer.TextTransformer(
                 output_dim=self.width,
                 act_layer=open_clip.transformer.QuickGELU
-                if config["quick_gelu"]
+                if config.get("quick_gelu")
                 else torch.nn.GELU,
                 **config["text_cfg"],
             )

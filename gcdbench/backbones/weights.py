@@ -17,7 +17,7 @@ from gcdbench.storage.row_cache import RowCache
 def hub_file(backbone: Backbone) -> tuple[str, str]:
     """The Hugging Face repository and file that timm names, in its safetensors form."""
     if backbone.hub:
-        return backbone.hub, "model.safetensors"
+        return backbone.hub, "open_clip_" * bool(backbone.text_model) + "model.safetensors"
     config = timm.get_pretrained_cfg(backbone.timm_name)
     if config is None or not config.hf_hub_id:
         raise GcdbenchError(f"timm has no hub weights for '{backbone.name}'. Choose another.")

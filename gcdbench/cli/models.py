@@ -31,14 +31,13 @@ def predict(
     method: MethodFile = None,
     backbone: WeightFile = None,
     captions: CaptionFile = None,
+    retriever: WeightFile = None,
 ) -> None:
     """Place photos in the groups of a run, or of `discover`, as CSV."""
     from gcdbench.discovery.table import as_csv
 
-    rows = api.predict(
-        model, photos, device=device, method=method, backbone=backbone, captions=captions
-    )
-    emit(as_csv(rows))
+    places = {"method": method, "backbone": backbone, "captions": captions, "retriever": retriever}
+    emit(as_csv(api.predict(model, photos, device=device, **places)))
 
 
 def export(
@@ -51,6 +50,7 @@ def export(
     method: MethodFile = None,
     backbone: WeightFile = None,
     captions: CaptionFile = None,
+    retriever: WeightFile = None,
 ) -> None:
     """Write out a run's predictions for each image, or its features."""
     api.export(
@@ -61,4 +61,5 @@ def export(
         method=method,
         backbone=backbone,
         captions=captions,
+        retriever=retriever,
     )

@@ -1,5 +1,6 @@
 """Readers for the file formats that captions come in. Each yields them one by one."""
 
+import csv
 import json
 import re
 from collections.abc import Iterator
@@ -17,6 +18,15 @@ _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 def read_lines(path: Path) -> Iterator[str]:
     with path.open(encoding="utf-8-sig") as lines:
         yield from lines
+
+
+def read_first_column(path: Path) -> Iterator[str]:
+    """A CSV file without a header, such as TextGCD's lexicons."""
+    with path.open(encoding="utf-8-sig", newline="") as lines:
+        try:
+            yield from (row[0] for row in csv.reader(lines, strict=True) if row)
+        except csv.Error as error:
+            raise GcdbenchError(f"{path} is not a CSV file: {error}.") from error
 
 
 def read_coco(path: Path) -> Iterator[str]:

@@ -11,7 +11,13 @@ from unicodedata import normalize
 import numpy as np
 from numpy.typing import NDArray
 
-from gcdbench.data.caption_files import read_coco, read_conceptual, read_lines, read_parquet
+from gcdbench.data.caption_files import (
+    read_coco,
+    read_conceptual,
+    read_first_column,
+    read_lines,
+    read_parquet,
+)
 from gcdbench.data.download import Archive, HubFiles, stored
 from gcdbench.data.folders import absent, require
 from gcdbench.data.names import as_text
@@ -25,6 +31,9 @@ COCO = Archive(
     "sha256:4cfd70132527b80933105e5829dc9034eaab9573482e2e680abbab6130244817",
     local_option="--captions",
 )
+
+
+Rewrite = Callable[[str], str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +60,13 @@ class Corpus:
     def fingerprint(self) -> str:
         return self._survey[1]
 
+    def rewritten(self, rewrite: Rewrite | None) -> "Corpus":
+        """What a function makes of each caption. It drops one by returning a blank."""
+        if rewrite is None:
+            return self
+        name = f"{self.name} ({getattr(rewrite, '__name__', 'rewritten')})"
+        return Corpus(name, lambda: map(rewrite, self))
+
     def _tidied(self) -> Iterator[str]:
         try:
             for text in self.read():
@@ -73,7 +89,7 @@ class Corpus:
 
 
 def open_corpus(name: str, limit: int | None = None) -> Corpus:
-    """A corpus by name, or text, COCO JSON, a Conceptual Captions TSV or FILE.parquet:COLUMN.
+    """A corpus by name, or text, CSV, COCO JSON, a Conceptual Captions TSV or FILE.parquet:COLUMN.
 
     Nothing is read or downloaded until the corpus is used.
     """
@@ -88,12 +104,13 @@ def open_corpus(name: str, limit: int | None = None) -> Corpus:
     readers: dict[str, Callable[[Path], Iterator[str]]] = {
         "": read_lines,
         ".txt": read_lines,
+        ".csv": read_first_column,
         ".json": read_coco,
         ".tsv": read_conceptual,
         ".parquet": partial(read_parquet, column=column if marker else "caption"),
     }
     if path.suffix.lower() not in readers:
-        raise GcdbenchError(f"--captions takes a .txt, .json, .tsv or .parquet file, not {path}.")
+        raise GcdbenchError(f"--captions takes .txt, .csv, .json, .tsv or .parquet, not {path}.")
     label = f"{path.name}:{column}" if marker else path.name
     return Corpus(as_text(label), partial(readers[path.suffix.lower()], path), limit)
 

@@ -8,6 +8,15 @@ from pathlib import Path
 from gcdbench.report.entries import ACCURACIES, ORACLE, Board, Data, Entry, Options
 from gcdbench.report.names import split_at_commas
 
+LEAK = "rests on a leak of hidden labels"
+# What a row's note or rule holds, and what a table then says.
+REMARKS = {
+    "LEAK": LEAK,
+    "oracle": "epoch chosen with hidden labels",
+    "holds new class names": "its lexicon names the new classes",
+    "INCONSISTENT": "the source's figures are inconsistent",
+}
+
 
 def quoted_entries(ours: Sequence[Entry], options: Options) -> list[Entry]:
     """Figures for our columns that use a published split, or all of them if we have no results."""
@@ -36,7 +45,9 @@ def _entry(row: dict[str, str], board: Board, data: Data) -> Entry:
         scores=[{name: float(row[name]) if row[name] else None for name in ACCURACIES}],
         rule=row["rule"],
         source=row["source"],
-        remark="the source's figures are inconsistent" * ("INCONSISTENT" in row["note"]),
+        remark="; ".join(
+            said for sign, said in REMARKS.items() if sign in row["rule"] + row["note"]
+        ),
     )
 
 
@@ -57,7 +68,7 @@ def _gap(quoted: Entry, ours: Sequence[Entry]) -> float | None:
         and (run := entry.results[0].run).preset == "paper"
         and (run.views, run.backbone.resolution) == (None, 224)
     ]
-    if not faithful:
+    if not faithful or LEAK in quoted.remark:
         return None
     newest = max(faithful, key=lambda entry: max(result.finished for result in entry.results))
     return (newest.mean("all") or 0.0) - (quoted.mean("all") or 0.0)

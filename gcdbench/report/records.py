@@ -6,7 +6,7 @@ from typing import Any
 
 from gcdbench.data.spreadsheets import to_csv
 from gcdbench.report.entries import ACCURACIES, METRICS, Entry, scores_of
-from gcdbench.results.schema import Result
+from gcdbench.results.schema import CorpusRecord, Result
 
 _RUN_FIELDS = (
     "resolution",
@@ -36,13 +36,17 @@ def run_facts(result: Result) -> dict[str, Any]:
         "resolution": run.backbone.resolution,
         "steps": None if run.external else sum(stage.steps for stage in run.stages),
         "views": run.views,
-        "captions": run.captions and f"{run.captions.name} ({run.captions.size:,})",
+        "captions": run.captions and _captions(run.captions),
         "precision": run.precision,
         "version": run.method_version,
         "code": run.code[:6],
         "engine": None if run.external else run.engine,
         "epochs": run.stages[-1].epochs if run.stages else None,
     }
+
+
+def _captions(corpus: CorpusRecord) -> str:
+    return f"{corpus.name} ({corpus.size:,})" + f" by {corpus.encoder}" * bool(corpus.encoder)
 
 
 def run_record(result: Result) -> dict[str, Any]:

@@ -107,6 +107,7 @@ class CorpusRecord(Identifying):
     size: int
     fingerprint: str
     encoder_sha256: str
+    encoder: str | None = None  # Its name, if another than the usual one retrieved.
 
 
 class StageRecord(Identifying):

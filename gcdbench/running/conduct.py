@@ -89,8 +89,8 @@ def _fetch_what_is_needed(plan: Plan) -> list[Job]:
     for job in plan.jobs:
         if unreachable.isdisjoint(downloads(job)):
             try:
-                if k := job.captions_per_image:
-                    check_enough(job.corpus, k)
+                for corpus, k in job.searches:
+                    check_enough(corpus, k)
                 key_of(job)
                 ready.append(job)
             except GcdbenchError as error:

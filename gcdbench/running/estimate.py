@@ -14,6 +14,7 @@ from gcdbench.backbones.text import TextEncoder
 from gcdbench.backbones.token_store import TokenStore
 from gcdbench.backbones.views import CENTRE, Alike, Augment
 from gcdbench.backbones.weights import needs_download
+from gcdbench.data.corpora import Corpus
 from gcdbench.parts.captions import shards
 from gcdbench.running.companies import Company
 from gcdbench.running.job import Job
@@ -52,8 +53,8 @@ class _Ledger:
         if not job.problem.has_images or job.regrouped:
             return
         context = job.new_context()
-        if job.captions_per_image:
-            yield from self._retrieval(job, context.retrieval_store)
+        for corpus, _ in job.searches:
+            yield from self._retrieval(job, corpus, context.retrieval_store)
         if job.cut is None:
             yield self._frozen_pass(context.store, CENTRE, None)
         else:
@@ -101,14 +102,14 @@ class _Ledger:
             * trunk.shape.block_flops
         )
 
-    def _retrieval(self, job: Job, store: TokenStore) -> Iterator[float]:
-        trunk, corpus = store.trunk, job.corpus
+    def _retrieval(self, job: Job, corpus: Corpus, store: TokenStore) -> Iterator[float]:
+        trunk, download = store.trunk, job.corpus.download
         yield self._frozen_pass(store, CENTRE, None)
-        size = corpus.download.captions if corpus.download else len(corpus)
+        size = download.captions if download else len(corpus)
         yield 8.0 * size * job.images * trunk.shape.feature_width
         if trunk.backbone.pretrained and self._is_first((corpus.name, size)):
             missing = size
-            if not corpus.download and not needs_download(trunk.backbone):
+            if not download and not needs_download(trunk.backbone):
                 entries = map(TextEncoder(trunk.backbone, trunk.compute).cache, shards(corpus))
                 missing = sum(len(entry.missing(keys)) for entry, keys in entries)
             yield missing * CAPTION_FLOPS

@@ -18,7 +18,7 @@ from gcdbench.authoring.task import Task
 from gcdbench.backbones.catalogue import Backbone, language_partner
 from gcdbench.backbones.network import Cut, Geometry, geometry
 from gcdbench.backbones.tuning import Tuning, check_tokenwise, first_cut
-from gcdbench.data.corpora import Corpus
+from gcdbench.data.corpora import Corpus, Rewrite, open_corpus
 from gcdbench.data.dataset import Images
 from gcdbench.errors import GcdbenchError, unknown
 from gcdbench.parts.samplers import Mask
@@ -33,7 +33,7 @@ class Job:
     method_type: type[Method]
     backbone: Backbone
     asked: Mapping[str, object]  # The settings that the user gave.
-    corpus: Corpus
+    offered_corpus: Corpus
     seed: int = 0
     k: Literal["true", "estimate"] | int = "true"
     asked_resolution: int | None = None
@@ -41,6 +41,8 @@ class Job:
     harness_edits: str | None = None
     # The run whose weights it starts from or, if it does not train, whose features it clusters.
     start: "Job | None" = None
+    prefers_own_corpus: bool = False  # Whether the offer is only the preset's default.
+    asked_retriever: Backbone | None = None
 
     @property
     def code(self) -> Code:
@@ -112,7 +114,8 @@ class Job:
     def new_context(self) -> Context:
         """With the extra knowledge that the method declares, and no other."""
         context = self._bare_context()
-        context.corpus = self.corpus if self.captions_per_image else None
+        if self.captions_per_image:
+            context.corpus, context.retriever = self.corpus, self.other_retriever
         return context
 
     def new_method(self, context: Context) -> Method:
@@ -122,8 +125,30 @@ class Job:
         return self.method_type(task, self.settings)
 
     @cached_property
+    def corpus(self) -> Corpus:
+        """The one that it searches, or else the one that an earlier run of its lineage did."""
+        if self.start and not self.captions_per_image:
+            return self.start.corpus
+        own = self.prefers_own_corpus and self.method_type.corpus
+        return open_corpus(own, self.offered_corpus.limit) if own else self.offered_corpus
+
+    @property
+    def retriever(self) -> Backbone:
+        return self.asked_retriever or language_partner(self.backbone)
+
+    @property
+    def other_retriever(self) -> Backbone | None:
+        """None for the usual one, so that asking for it by name gives the same run."""
+        return None if self.retriever == language_partner(self.backbone) else self.retriever
+
+    @cached_property
+    def searches(self) -> list[tuple[Corpus, int]]:
+        """Each body of captions that it searches, and how many it retrieves for an image."""
+        return [(self.corpus.rewritten(rewrite), k) for rewrite, k in self._retrievals if k]
+
+    @property
     def captions_per_image(self) -> int:
-        return self._outline.captions_per_image()
+        return sum(k for _, k in self._retrievals)
 
     @cached_property
     def stages(self) -> list[Stage]:
@@ -194,9 +219,14 @@ class Job:
     @property
     def backbones(self) -> list[Backbone]:
         """All whose weights the run needs."""
-        reads_text = self.captions_per_image or self.method_type.uses_text_tower
-        partner = [language_partner(self.backbone)] if reads_text else []
-        return list(dict.fromkeys([self.backbone, *partner])) if self.problem.has_images else []
+        needed = [self.backbone, *[self.retriever] * bool(self.captions_per_image)]
+        needed += [language_partner(self.backbone)] * self.method_type.uses_text_tower
+        return list(dict.fromkeys(needed)) if self.problem.has_images else []
+
+    @cached_property
+    def _retrievals(self) -> list[tuple[Rewrite | None, int]]:
+        declared = self._outline.captions_per_image()
+        return [*declared.items()] if isinstance(declared, Mapping) else [(None, declared)]
 
     @cached_property
     def _outline(self) -> Method:

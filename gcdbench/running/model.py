@@ -150,7 +150,7 @@ class Model:
 def open_model(
     path: Path, device: str = "auto", method: str | None = None, **places: str | None
 ) -> Model:
-    """`method` and `places` (`backbone`, `captions`) replace the files that the run had."""
+    """`method` and `places` (`backbone`, `captions`, `retriever`) replace the run's files."""
     run, folder = read_result(path).run, path.with_suffix("")
     if run.external:
         raise GcdbenchError(f"{path} scores another program's predictions, so it has no model.")
@@ -174,6 +174,9 @@ def open_model(
         context.corpus = open_corpus(origin.captions or run.captions.name, origin.caption_limit)
         if context.corpus.fingerprint != run.captions.fingerprint:
             raise GcdbenchError(f"The captions in {context.corpus.name} are not those of this run.")
+        if name := run.captions.encoder:
+            digest = run.captions.encoder_sha256
+            context.retriever = _same_weights(name, digest, origin.retriever, "--retriever")
     method_type = _method_type(about.method, (None if source else method) or origin.method)
     if about.code != code_of(method_type).fingerprint(run.settings.values()):
         if not method:
@@ -188,10 +191,14 @@ def open_model(
 def _backbone(run: Run, origin: Origin) -> Backbone:
     if not run.backbone.sha256:
         return BACKBONES["dino"]  # A run on features never loads it.
-    if "@" in run.backbone.name and not origin.backbone:
-        raise GcdbenchError(f"Give the weight file of {run.backbone.name} with --backbone FILE.")
-    backbone = stored_backbone(origin.backbone or run.backbone.name)
-    if weights_digest(backbone) != run.backbone.sha256:
+    return _same_weights(run.backbone.name, run.backbone.sha256, origin.backbone, "--backbone")
+
+
+def _same_weights(name: str, sha256: str, place: str | None, option: str) -> Backbone:
+    if "@" in name and not place:
+        raise GcdbenchError(f"Give the weight file of {name} with {option} FILE.")
+    backbone = stored_backbone(place or name)
+    if weights_digest(backbone) != sha256:
         raise GcdbenchError(f"The {backbone.name} weights here are not those of this run.")
     return backbone
 

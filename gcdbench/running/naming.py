@@ -66,7 +66,8 @@ def _as_planned(job: Job) -> Run:
             name=corpus.name,
             size=len(corpus),
             fingerprint=corpus.fingerprint,
-            encoder_sha256=weights_digest(partner),
+            encoder_sha256=weights_digest(job.retriever),
+            encoder=job.other_retriever.name if job.other_retriever else None,
         )
     reads_names = any(each.method_type.reads_class_names for each in lineage)
     has_tower = any(each.method_type.uses_text_tower for each in lineage)

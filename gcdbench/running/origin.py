@@ -21,6 +21,7 @@ class Origin(BaseModel):
     backbone: str | None = None
     captions: str | None = None
     caption_limit: int | None = None
+    retriever: str | None = None
 
     @classmethod
     def of(cls, job: Job, request: Request) -> "Origin":
@@ -32,6 +33,7 @@ class Origin(BaseModel):
             backbone=job.backbone.typed,
             captions=_absolute(captions) if captions and captions not in NAMED else job.corpus.name,
             caption_limit=job.corpus.limit,
+            retriever=job.retriever.typed,
         )
 
     @classmethod

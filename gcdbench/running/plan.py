@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 from gcdbench.authoring.registry import BrokenPlugin
+from gcdbench.backbones.catalogue import BACKBONES, Backbone
 from gcdbench.backbones.names import find_backbone
 from gcdbench.data.catalogue import DIGITS, load_dataset
 from gcdbench.data.corpora import Corpus, open_corpus
@@ -65,6 +66,7 @@ def make_plan(request: Request, compute: Compute, on_gpus: bool = False) -> Plan
     methods = Methods(request, plan.containing, plan.failures)
     backbones = [find_backbone(name) for name in dict.fromkeys(request.backbone)]
     own_corpus = None if request.captions is None else open_corpus(request.captions)
+    retriever = _find_retriever(request.retriever) if request.retriever else None
     variants, edits = Variants(request, methods.starts), edits_fingerprint()
 
     for problem in _problems(request, compute, on_gpus or compute.on_gpu):
@@ -80,6 +82,9 @@ def make_plan(request: Request, compute: Compute, on_gpus: bool = False) -> Plan
             with plan.containing(method.name):
                 for backbone in backbones or [find_backbone(method.backbone)]:
                     job = Job(problem, method, backbone, {}, corpus, harness_edits=edits)
+                    job = replace(
+                        job, prefers_own_corpus=own_corpus is None, asked_retriever=retriever
+                    )
                     if not (reason := variants.refusal(job)):
                         plan.add(variants.of(job))
                     elif request.methods:
@@ -99,6 +104,16 @@ def make_plan(request: Request, compute: Compute, on_gpus: bool = False) -> Plan
             else:
                 plan.add(variants.at_seed(job))
     return plan
+
+
+def _find_retriever(name: str) -> Backbone:
+    if not (backbone := find_backbone(name)).text_model:
+        choices = [each.name for each in BACKBONES.values() if each.text_model and each.pretrained]
+        raise GcdbenchError(
+            f"--retriever {name} has no text encoder. Choose {' or '.join(choices)}, or give "
+            f"open_clip weights for one of them, as in {choices[0]}:FILE."
+        )
+    return backbone
 
 
 def _default_preset(dataset: Dataset, on_gpus: bool) -> str:

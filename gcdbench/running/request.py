@@ -59,8 +59,12 @@ class Request(BaseModel):
     )
     captions: Annotated[str | None, BeforeValidator(lambda v: v and str(v))] = _option(
         None,
-        "coco, cc3m, cc12m, wordnet, or a file. Default: wordnet in quick, else coco.",
+        "coco, cc3m, cc12m, wordnet, or a file. Default: the method's own, or wordnet in quick, "
+        "else coco.",
         "NAME|FILE",
+    )
+    retriever: Annotated[str | None, BeforeValidator(lambda v: v and str(v))] = _option(
+        None, "The CLIP that retrieves captions. Default: the backbone, or else clip.", "NAME|FILE"
     )
     settings: dict[str, list[Any]] = _option(
         {}, "Change a setting; METHOD may be `all`. Several values make a grid.", "METHOD.KEY=A,B"

@@ -5,11 +5,15 @@ import os
 import platform
 import random
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 # By default, an idle thread spins for milliseconds, and takes the core from the one that it waits
 # for whenever the machine has other work. Each library reads these once, as it loads.
 _BRIEF_SPINS = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "16"}
+# With the machine to itself, a run loses a tenth by putting its threads to sleep that soon.
+_SPINS_ALONE = _BRIEF_SPINS | {"GOMP_SPINCOUNT": "10000"}
+_LOAD = Path("/proc/loadavg")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # Parameter numbers from malloc.h.
 
 
@@ -41,10 +45,18 @@ def allowed_cores() -> int:
     return max(min(cores, int(granted)), 1) if granted.isdecimal() else cores
 
 
+def _is_alone() -> bool:
+    """Whether no other thread of the machine wants a core just now. Only Linux tells."""
+    with suppress(OSError):
+        return _LOAD.read_text().split()[3].startswith("1/")
+    return False
+
+
 @contextmanager
 def _brief_spins() -> Iterator[None]:
-    added = [] if "OMP_WAIT_POLICY" in os.environ else _BRIEF_SPINS.keys() - os.environ.keys()
-    os.environ.update({name: _BRIEF_SPINS[name] for name in added})
+    spins = _SPINS_ALONE if _is_alone() else _BRIEF_SPINS
+    added = [] if "OMP_WAIT_POLICY" in os.environ else spins.keys() - os.environ.keys()
+    os.environ.update({name: spins[name] for name in added})
     try:
         yield
     finally:
