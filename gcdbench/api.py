@@ -37,6 +37,7 @@ class Results(list[Result]):
         `published` and `all_engines`."""
         from gcdbench.report import Options, render
 
+        options |= {k: [v] for k, v in options.items() if k.endswith("s") and isinstance(v, str)}
         return render(self, format, Options(**options))
 
 

@@ -1,3 +1,4 @@
+import os
 import sys
 from dataclasses import dataclass
 
@@ -7,6 +8,10 @@ import torch
 
 from gcdbench.cli import main
 from helpers import write_photos
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core's worth, and so do its children.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)

@@ -47,6 +47,11 @@ def test_it_is_neither_averaged_nor_ranked_and_the_bare_name_means_todays(cli):
     assert row["all"] == 91
 
 
+def test_the_bare_name_finds_it_where_todays_has_not_run(cli):
+    store(variant([90], "selex"), variant([40]))
+    assert "selex (earlier recipe) minus a" in cli("compare selex a").out
+
+
 def test_it_is_no_reproduction_of_a_published_figure():
     assert {row["gap"] for row in records(variant([79], "selex"), published=True)} == {None}
 

@@ -5,11 +5,13 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gcdbench.authoring.registry import Registry
 from gcdbench.running.solve import Attendance, solve
 from gcdbench.runtime.clock import Clock
 from gcdbench.runtime.compute import choose_compute
 from helpers import tiny_job, tiny_problem, tiny_store
 
+FROZEN = ("kmeans", "ss-kmeans", "graph-gcd")
 BF16 = choose_compute("cpu", "bf16")
 
 
@@ -67,7 +69,7 @@ def test_the_detectors_see_a_wait(read):
     assert waits.seen or copies.seen
 
 
-@pytest.mark.parametrize("name", ["gcd", "simgcd", "cms", "fsgcd", "vlm-ncd", "selex", "uno+"])
+@pytest.mark.parametrize("name", sorted(set(Registry().names) - {*FROZEN, "uno"}))
 def test_no_training_step_waits_for_the_device(name):
     job = tiny_job(name, tiny_problem(compute=BF16), batch_size=10)
     steps = solve(job, job.new_context(), Attendance(), Clock())

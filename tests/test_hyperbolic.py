@@ -182,11 +182,11 @@ def test_the_classifier_has_adam_at_a_constant_rate_and_the_block_has_sgd(settin
         torch.testing.assert_close(after.data, before[name] - step, atol=2e-7, rtol=0)
 
 
-@pytest.mark.parametrize("radius", [1, 30])
+@pytest.mark.parametrize("radius", [0.3, 30])
 def test_hyp_simgcd_assigns_and_predicts_by_its_classifier(radius):
     [solution] = solved(tiny_job("hyp-simgcd", clip_radius=radius, epochs=3, batch_size=20))
     method, h = solution.method, solution.method.encoder.embed()
-    assert ((h.norm(dim=1) > radius) == (radius == 1)).all()
+    assert ((h.norm(dim=1) > radius) == (radius < 1)).all()
     with torch.no_grad():
         points = [place(row, 0.01, radius) for row in h.double()]
         expected = torch.stack([linear(method.classifier, x, 0.01, 1) for x in points])
@@ -215,7 +215,7 @@ def test_they_share_each_trunk_pass_with_their_bases_and_lose_nothing_by_it(monk
     passes, trunk = [], Trunk.tokens
     monkeypatch.setattr(Trunk, "tokens", lambda *arguments: passes.append(1) or trunk(*arguments))
     shared, *_ = solved(*jobs("hyp-simgcd", "simgcd", "hyp-gcd", "gcd"))
-    assert len(passes) == 2 * 3 + 1  # Two epochs of three steps, and the evaluation view.
+    assert len(passes) == 2 * 3  # Two epochs of three steps. The evaluation view is cached.
     assert shared.curve == alone.curve
     assert np.array_equal(shared.clusters, alone.clusters)
 

@@ -88,6 +88,7 @@ def seeded_backbone(name, monkeypatch):
         model = timm.create_model(timm_name, num_classes=0, **VIT)
     else:
         shape = {"depth": 12, "embed_dim": 64, "num_heads": 1, "num_classes": 32}
+        shape["pretrained_cfg"] = {"num_classes": 32}  # Or timm would drop the projection.
         timm_name, side = "vit_base_patch16_clip_quickgelu_224.openai", 32
         model, shape["img_size"] = open_clip.CLIP(**CLIP), side
         monkeypatch.setattr(open_clip, "get_model_config", lambda _: CLIP)

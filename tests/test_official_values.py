@@ -1,7 +1,7 @@
 """Each method's loss and gradients against those that its official program gave.
 
 The inputs come from NumPy's RandomState, whose stream never changes. The numbers in
-official_values.json hold for these inputs alone, so the rules that draw them must stay as they are.
+official/ hold for these inputs alone, so the rules that draw them must stay as they are.
 """
 
 import json
@@ -14,7 +14,7 @@ import torch
 
 from helpers import first_batch, total
 
-OFFICIAL = json.loads(Path(__file__).with_name("official_values.json").read_text("utf-8"))
+OFFICIAL = json.loads((Path(__file__).with_name("official") / "one_step.json").read_bytes())
 TOLERANCE = 1e-4
 WIDTH = 768
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 import torch
 
-import test_gpu_readiness
 from equations import mean, other
 from gcdbench.backbones.token_store import TokenStore
 from gcdbench.errors import GcdbenchError
@@ -167,8 +166,3 @@ def test_side_by_side_they_pay_for_the_trunk_passes_of_simgcd_alone(monkeypatch)
         problem = tiny_problem(preset=replace(PRESET, least_steps=None))
         solved(*(tiny_job(name, problem, epochs=2, batch_size=20) for name in names))
     assert passes == [6, 6]
-
-
-@pytest.mark.parametrize("name", ["legogcd", "protogcd", "debgcd"])
-def test_no_training_step_waits_for_the_device(name):
-    test_gpu_readiness.test_no_training_step_waits_for_the_device(name)

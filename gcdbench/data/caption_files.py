@@ -20,11 +20,16 @@ def read_lines(path: Path) -> Iterator[str]:
         yield from lines
 
 
-def read_first_column(path: Path) -> Iterator[str]:
+def read_one_column(path: Path) -> Iterator[str]:
     """A CSV file without a header, such as TextGCD's lexicons."""
     with path.open(encoding="utf-8-sig", newline="") as lines:
         try:
-            yield from (row[0] for row in csv.reader(lines, strict=True) if row)
+            for number, row in enumerate(csv.reader(lines, strict=True), 1):
+                if any(map(str.strip, row[1:])):
+                    raise GcdbenchError(
+                        f"Row {number} of {path} has several columns. Keep only the captions."
+                    )
+                yield from row[:1]
         except csv.Error as error:
             raise GcdbenchError(f"{path} is not a CSV file: {error}.") from error
 

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from gcdbench.data.caption_files import (
     read_coco,
     read_conceptual,
-    read_first_column,
     read_lines,
+    read_one_column,
     read_parquet,
 )
 from gcdbench.data.download import Archive, HubFiles, stored
@@ -104,7 +104,7 @@ def open_corpus(name: str, limit: int | None = None) -> Corpus:
     readers: dict[str, Callable[[Path], Iterator[str]]] = {
         "": read_lines,
         ".txt": read_lines,
-        ".csv": read_first_column,
+        ".csv": read_one_column,
         ".json": read_coco,
         ".tsv": read_conceptual,
         ".parquet": partial(read_parquet, column=column if marker else "caption"),

@@ -84,7 +84,7 @@ def _versions_on_disk() -> dict[str, int]:
     """From the classes themselves, since one may inherit its version."""
     modules = (importlib.import_module(f"{METHODS.name}.{p.stem}") for p in _method_files())
     return {
-        member.name: member.version
+        vars(member)["name"]: member.version
         for module in modules
         for member in vars(module).values()
         if isinstance(member, type) and "name" in vars(member) and hasattr(member, "version")

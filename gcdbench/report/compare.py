@@ -78,9 +78,10 @@ def compare(results: Sequence[Result], first: str, second: str, options: Options
 
 
 def _named(name: str, label: Mapping[Entry, str]) -> list[Entry]:
-    """Oracle rows and those of another engine count only when the name asks for them."""
+    """Oracle rows and replaced ones count only when the name asks for them, or no other fits."""
     if found := [entry for entry in label if name in names.spellings(entry)]:
-        return [e for e in found if e.engine is None and e.kind != "oracle"] or found
+        found = [e for e in found if e.engine is None and e.kind != "oracle"] or found
+        return [e for e in found if not e.is_earlier] or found
     raise unknown("method among these results:", name, set(label.values()))
 
 

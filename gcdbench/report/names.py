@@ -28,7 +28,7 @@ def labels(entries: Sequence[Entry]) -> list[str]:
 def spellings(entry: Entry) -> set[str]:
     """Every label that any table could give it."""
     revisions = ("", *_revision(entry)) if _is_ours(entry) else ("",)
-    parts = product([_name(entry)], revisions, ("", _kind(entry)), ("", _engine(entry)))
+    parts = product({entry.name, _name(entry)}, revisions, ("", _kind(entry)), ("", _engine(entry)))
     return {spelling for each in map("".join, parts) for spelling in (each, printable(each))}
 
 
@@ -45,7 +45,6 @@ def split_at_commas(texts: Sequence[str], known: set[str]) -> set[str]:
 
 
 def _name(entry: Entry) -> str:
-    """The bare name always means today's recipe."""
     return entry.name + f" ({EARLIER})" * entry.is_earlier
 
 

@@ -145,7 +145,8 @@ class SelEx(TrainedMethod):
             by_labels = self.settings.soft_target == "labels"
             apart += 0.5**n * (labels[:, None] != labels if by_labels else gaps > radius[labels])
         apart = (apart - apart.min()) / (apart.max() - apart.min() + 1e-7)
-        return apart / apart.sum(1).clamp_min(1e-7)  # As officially, by the sum of row j.
+        sums = apart.sum(1)  # As officially, column j is divided by the sum of row j.
+        return (apart / sums).where(sums > 0, 0)
 
     def assign(self) -> Assignment:
         return self.cluster(self.embed(), True, self.k, starts=10, **self.iterations)

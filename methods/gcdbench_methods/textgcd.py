@@ -121,7 +121,7 @@ class TextGcd(SimGcd):
         return [stage]
 
     def retrieve_captions(self) -> list[str]:
-        found = [
+        found: list[Any] = [
             self.task.captions(k, kind).texts if k else [[]] * len(self.task)
             for kind, k in self.captions_per_image().items()
         ]
