@@ -12,6 +12,7 @@ import torch
 import gcdbench
 from gcdbench.backbones.catalogue import BACKBONES
 from gcdbench.backbones.loader import ImageSet
+from gcdbench.backbones.names import find_backbone
 from gcdbench.backbones.network import PIXELS
 from gcdbench.backbones.text import TextEncoder
 from gcdbench.backbones.token_store import TokenStore
@@ -48,6 +49,25 @@ def test_features_equal_those_of_the_plain_model(name):
     expected = model.eval()(store.tokens(views, PIXELS))
     assert store.trunk.shape.foldable
     assert (store.features() - expected).norm() < 1e-3 * expected.norm()
+
+
+@pytest.mark.parametrize(
+    ("name", "twin"),
+    [
+        ("hf-hub:timm/vit_base_patch16_224.dino", "dino"),
+        ("vit_base_patch16_clip_224.openai", "clip"),
+    ],
+)
+def test_other_names_for_the_same_weights_give_the_same_features(name, twin):
+    digits = load_dataset("digits")
+    images, backbones = (
+        ImageSet(digits.items.load, digits.keys[:2]),
+        (find_backbone(name), BACKBONES[twin]),
+    )
+    ours, expected = (TokenStore(Trunk(each, 224, CPU), images) for each in backbones)
+    head = expected.trunk.model.head if twin == "clip" and not backbones[0].text_model else None
+    found = head(ours.features()) if head else ours.features()
+    torch.testing.assert_close(found, expected.features(), atol=1e-3, rtol=0)
 
 
 @torch.no_grad()
