@@ -23,7 +23,8 @@ from gcdbench.runtime.matmul import inner
 from gcdbench.storage.row_cache import Keys
 
 SHARE_OF_PEAK = {"cpu": 0.65, "cuda": 0.3}
-SECONDS_PER_STEP = {"cpu": 0.1, "cuda": 0.01}  # Heads, losses and the optimiser.
+LAUNCH_SECONDS, REPLAY_SECONDS = 0.015, 0.002  # Of a step's many small operations.
+HEAD_FLOPS = 2.4e10  # What a step's heads, losses and optimiser are worth: between SimGCD and GCD.
 CAPTION_FLOPS = 1.5e9
 CLUSTERING_PASSES = 2000  # Of all features against all centres, over all starts.
 
@@ -34,10 +35,10 @@ def expected_seconds(companies: Iterable[Company]) -> dict[Job, float]:
     for company in companies:
         for job in company.jobs:
             compute = job.problem.compute
-            overhead = sum(s.steps for s in job.lengths) * SECONDS_PER_STEP[compute.device.type]
-            seconds[job] = (
-                1 + overhead + sum(ledger.flops(job, company)) / _flops_per_second(compute)
-            )
+            seconds[job] = 1 + sum(ledger.flops(job, company)) / _flops_per_second(compute)
+            for stage, length in zip(job.stages, job.lengths, strict=True):
+                is_replayed = compute.on_gpu and stage.replayable
+                seconds[job] += length.steps * (REPLAY_SECONDS if is_replayed else LAUNCH_SECONDS)
     return seconds
 
 
@@ -71,7 +72,7 @@ class _Ledger:
         for stage, length in zip(job.stages, job.lengths, strict=True):
             rows = length.steps * min(stage.batch_size, count) * stage.views
             hook_rows = length.epochs * count * stage.views_before_epoch
-            yield (3 * rows + hook_rows) * tail
+            yield (3 * rows + hook_rows) * tail + length.steps * HEAD_FLOPS
             if job.bank and length.epochs:
                 kinds = set(augments(stage))
                 whole = sum(
