@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from gcdbench.cli import authoring, discovery, housekeeping, models, reporting, running, scoring
+from gcdbench.cli import (
+    authoring,
+    discovery,
+    housekeeping,
+    models,
+    plotting,
+    reporting,
+    running,
+    scoring,
+)
 from gcdbench.errors import describe
 from gcdbench.runtime.console import notice
 
@@ -21,6 +30,7 @@ app = typer.Typer(
 app.command()(running.run)
 app.command()(reporting.table)
 app.command()(reporting.compare)
+app.command()(plotting.plot)
 app.command()(scoring.split)
 app.command()(scoring.score)
 app.command()(discovery.discover)

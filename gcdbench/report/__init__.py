@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from gcdbench.errors import unknown
-from gcdbench.report.entries import Entry, Options
+from gcdbench.report.entries import Entry
 from gcdbench.report.grid import make_grids
 from gcdbench.report.latex import to_latex
 from gcdbench.report.markdown import to_markdown
+from gcdbench.report.options import Options
 from gcdbench.report.records import entries_as_csv, entries_as_json
 from gcdbench.report.selection import select_entries
 from gcdbench.report.terminal import to_terminal

@@ -10,7 +10,8 @@ from scipy.stats import t as student
 
 from gcdbench.errors import GcdbenchError, listing, unknown
 from gcdbench.report import names
-from gcdbench.report.entries import METRICS, Entry, Options
+from gcdbench.report.entries import Entry
+from gcdbench.report.options import METRICS, Options
 from gcdbench.report.records import run_facts
 from gcdbench.report.selection import select_entries
 from gcdbench.results.schema import Result

@@ -5,47 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import fsum, sqrt
-from pathlib import Path
 
-from gcdbench.errors import GcdbenchError, unknown
+from gcdbench.report.options import ACCURACIES, METRICS, Options
 from gcdbench.report.recipes import earlier_recipes
 from gcdbench.results.schema import ENGINE, Accuracy, Result, Run
 
-ACCURACIES = ("all", "old", "new")
-METRICS = {
-    "standard": ACCURACIES,
-    "balanced": ACCURACIES,
-    "two-matchings": ACCURACIES,
-    "pinned": ACCURACIES,
-    "nmi": ("nmi",),
-    "ari": ("ari",),
-    "clustering": ("nmi", "ari", "calinski_harabasz"),
-}
 LAST_EPOCH, ORACLE = "last epoch", "oracle: best NEW on U"
 EARLIER = "earlier recipe"
 Scores = dict[str, float | None]
-
-
-@dataclass(frozen=True)
-class Options:
-    """An empty filter lets everything through."""
-
-    datasets: Sequence[str] = ()
-    protocols: Sequence[str] = ()
-    presets: Sequence[str] = ()
-    backbones: Sequence[str] = ()
-    methods: Sequence[str] = ()
-    metric: str = "standard"
-    oracle: bool = False
-    published: bool = False
-    all_engines: bool = False  # Keep the results that a run with today's engine has replaced.
-    local_files: Path | None = None  # The results folder, for the HTML page's pictures.
-
-    def __post_init__(self) -> None:
-        if self.metric not in METRICS:
-            raise unknown("metric", self.metric, METRICS)
-        if self.metric != "standard" and (self.oracle or self.published):
-            raise GcdbenchError("Curves and published figures have only the standard metric.")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from itertools import groupby
 from typing import Any
 
 from gcdbench.report import names
-from gcdbench.report.entries import METRICS, Data, Entry, Options
+from gcdbench.report.entries import Data, Entry
+from gcdbench.report.options import METRICS, Options
 from gcdbench.report.records import entry_record
 from gcdbench.results.schema import UNKNOWN_BACKBONE
 from gcdbench.runtime.console import duration, printable

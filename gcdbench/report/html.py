@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gcdbench.report import charts
-from gcdbench.report.entries import METRICS, Entry, Options
+from gcdbench.report.entries import Entry
 from gcdbench.report.grid import Grid, make_grids
+from gcdbench.report.options import METRICS, Options
 from gcdbench.report.templating import fill, picture_address
 from gcdbench.results.samples import Sample
 from gcdbench.results.schema import Result

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gcdbench.report.entries import ACCURACIES, ORACLE, Board, Data, Entry, Options
+from gcdbench.report.entries import ORACLE, Board, Data, Entry
 from gcdbench.report.names import split_at_commas
+from gcdbench.report.options import ACCURACIES, Options
 
 LEAK = "rests on a leak of hidden labels"
 # What a row's note or rule holds, and what a table then says.

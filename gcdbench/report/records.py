@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gcdbench.data.spreadsheets import to_csv
-from gcdbench.report.entries import ACCURACIES, METRICS, Entry, scores_of
+from gcdbench.report.entries import Entry, scores_of
+from gcdbench.report.options import ACCURACIES, METRICS
 from gcdbench.results.schema import CorpusRecord, Result
 
 _RUN_FIELDS = (

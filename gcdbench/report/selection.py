@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from gcdbench.errors import unknown
 from gcdbench.report import names
-from gcdbench.report.entries import Board, Entry, Options, measured_entries
+from gcdbench.report.entries import Board, Entry, measured_entries
+from gcdbench.report.options import Options
 from gcdbench.report.published import quoted_entries
 from gcdbench.results.schema import Result
 from gcdbench_splits import protocols

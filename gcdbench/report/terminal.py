@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gcdbench.report.entries import Entry, Options
+from gcdbench.report.entries import Entry
 from gcdbench.report.grid import LEGEND, PLUS_MINUS, Cell, Grid, make_grids
+from gcdbench.report.options import Options
 
 
 def to_terminal(entries: Sequence[Entry], options: Options) -> str:

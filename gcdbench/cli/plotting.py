@@ -1,0 +1,5 @@
+"""The plot command."""
+
+
+def plot() -> None:
+    """Draw a score against a setting."""
