@@ -9,6 +9,7 @@ import gcdbench
 from gcdbench import plugin
 from gcdbench.running.model import Model
 from gcdbench.running.request import Request
+from gcdbench.running.rerun import Rerun
 
 PAGE = Path(__file__).with_name("reference.md")
 HEAD = """# Reference
@@ -58,7 +59,15 @@ def entry(name, value):
     if isinstance(node, ast.FunctionDef):
         parts.insert(1, f"`{signature(node)}`")
     else:
-        is_given = name in ("Encoder", "Method", "Model", "Task", "TextTower", "TrainedMethod")
+        is_given = name in (
+            "Encoder",
+            "Method",
+            "Model",
+            "Rerun",
+            "Task",
+            "TextTower",
+            "TrainedMethod",
+        )
         if isinstance(node, ast.ClassDef) and not is_given and constructor(node):
             parts.insert(1, f"`{name}({constructor(node)})`")
         if listed := members(node, f"{name}." if node is tree else ""):
@@ -72,7 +81,10 @@ def run_options():
 
 
 def reference():
-    api = {name: getattr(gcdbench, name) for name in gcdbench.__all__} | {"Model": Model}
+    api = {name: getattr(gcdbench, name) for name in gcdbench.__all__} | {
+        "Model": Model,
+        "Rerun": Rerun,
+    }
     return "\n".join(
         [
             HEAD,

@@ -8,9 +8,11 @@ from gcdbench.api import (
     load_model,
     load_results,
     predict,
+    rerun,
     run,
     score,
     split,
+    tune,
 )
 from gcdbench.errors import GcdbenchError
 
@@ -23,7 +25,9 @@ __all__ = [
     "load_model",
     "load_results",
     "predict",
+    "rerun",
     "run",
     "score",
     "split",
+    "tune",
 ]

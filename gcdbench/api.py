@@ -1,6 +1,7 @@
 """The Python API, which the CLI calls too. Heavy libraries load only when a call needs them."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ from gcdbench.errors import GcdbenchError
 from gcdbench.provenance import released  # noqa: F401  It notes the source files as they are now.
 from gcdbench.results.schema import Metrics, Result
 from gcdbench.results.store import file_of, read_results
+from gcdbench.running.experiment import with_experiment
 from gcdbench.running.request import Request
 from gcdbench.runtime.console import notice
 from gcdbench.runtime.process import borrowed_process
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
     from gcdbench.data.splits import Split
     from gcdbench.discovery.table import Placed, Predicted
     from gcdbench.running.model import Model
+    from gcdbench.running.rerun import Rerun
+
+Names = str | Path | Sequence[str | Path]
 
 
 class Results(list[Result]):
@@ -49,24 +54,56 @@ class RunsFailed(GcdbenchError):
         self.failures, self.results = failures, results
 
 
-def run(
-    methods: str | Path | Sequence[str | Path] = (),
-    dataset: str | Path | Sequence[str | Path] = "digits",
-    **options: Any,
-) -> Results:
+def run(methods: Names | None = None, dataset: Names | None = None, **options: Any) -> Results:
     """Do the runs that the results folder lacks, and return the results of all that were asked.
 
     The keywords are the options of `gcdbench run`, with underscores. `settings` maps "METHOD.KEY"
     to a value, or to a list of values for a grid. `slurm` maps sbatch's options to their values.
+    `config` is an experiment file, which the other keywords override. By default, every method
+    runs on `digits`.
     """
-    request = Request.of(methods=methods, dataset=dataset, **options)
+    request = _request(methods=methods, dataset=dataset, **options)
     with borrowed_process():
         from gcdbench.running.conduct import conduct
 
         finished, failures = conduct(request)
-    if failures:
-        raise RunsFailed(failures, Results(finished))
-    return Results(finished)
+    return _results(finished.values(), failures)
+
+
+def tune(methods: Names | None = None, dataset: Names | None = None, **options: Any) -> Results:
+    """Try a grid of settings under `validation`, and return the results of each method's winner.
+
+    It takes the arguments of `run`. A result's `chosen` holds the score of every candidate.
+    """
+    request = _request(methods=methods, dataset=dataset, **options)
+    with borrowed_process():
+        from gcdbench.running import tuning
+
+        return _results(*tuning.tune(request))
+
+
+def rerun(
+    result: str | Path | Result,
+    *,
+    results: str | Path = "results",
+    device: str = "auto",
+    data: str | Path | None = None,
+    method: str | Path | None = None,
+    backbone: str | Path | None = None,
+    captions: str | Path | None = None,
+    retriever: str | Path | None = None,
+) -> "Rerun":
+    """Do a stored run again. The new result joins `results`, unless that has this very run.
+
+    The other keywords say where the run's files are, as for `load_model` and `export`.
+    """
+    places = _places(
+        data=data, method=method, backbone=backbone, captions=captions, retriever=retriever
+    )
+    with borrowed_process():
+        from gcdbench.running import rerun as again
+
+        return again.rerun(_file_of(result), Path(results).expanduser(), device, places)
 
 
 def load_model(
@@ -82,11 +119,11 @@ def load_model(
 
     `method`, `backbone`, `captions` and `retriever` say where the run's files have moved to.
     """
-    places = {"method": method, "backbone": backbone, "captions": captions, "retriever": retriever}
+    places = _places(method=method, backbone=backbone, captions=captions, retriever=retriever)
     with borrowed_process():
         from gcdbench.running.model import open_model
 
-        return open_model(_file_of(result), device, **{k: str(v) for k, v in places.items() if v})
+        return open_model(_file_of(result), device, **places)
 
 
 def export(
@@ -191,6 +228,21 @@ def predict(
         if source.suffix == ".json" and not source.is_dir():
             return workflow.predict_by_run(load_model(source, device=device, **options), folder)
         return workflow.predict(source, folder, device)
+
+
+def _request(config: str | Path | None = None, **options: Any) -> Request:
+    given = {k: v for k, v in options.items() if v is not None or k not in ("methods", "dataset")}
+    return Request.of(**(with_experiment(Path(config).expanduser(), given) if config else given))
+
+
+def _results(finished: Iterable[Result], failures: list[str]) -> Results:
+    if failures:
+        raise RunsFailed(failures, Results(finished))
+    return Results(finished)
+
+
+def _places(**places: str | Path | None) -> dict[str, str]:
+    return {name: os.path.expanduser(place) for name, place in places.items() if place}
 
 
 def _file_of(result: str | Path | Result) -> Path:

@@ -28,6 +28,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(running.run)
+app.command()(running.tune)
+app.command()(models.rerun)
 app.command()(reporting.table)
 app.command()(reporting.compare)
 app.command()(plotting.plot)

@@ -1,4 +1,4 @@
-"""The commands that use a saved model: predict and export."""
+"""The commands that take one run: predict, export and rerun."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,8 +6,11 @@ from typing import Annotated
 import typer
 
 from gcdbench import api
-from gcdbench.cli.options import Device, PhotoFolder, emit, option
+from gcdbench.cli.options import Device, PhotoFolder, ResultsPath, emit, option
+from gcdbench.runtime.console import printable
 
+ResultFile = Annotated[Path, typer.Argument(help="A result file.", metavar="RESULT")]
+MovedData = Annotated[Path | None, option("The run's data set, if it has moved.")]
 MethodFile = Annotated[
     str | None, option("The run's plugin, if it has moved or changed.", metavar="FILE")
 ]
@@ -41,11 +44,11 @@ def predict(
 
 
 def export(
-    result: Annotated[Path, typer.Argument(help="A result file.", metavar="RESULT")],
+    result: ResultFile,
     output: Annotated[
         Path, option("A .csv for predictions, or an .npz for features.", "--output", "-o")
     ],
-    data: Annotated[Path | None, option("The run's data set, if it has moved.")] = None,
+    data: MovedData = None,
     device: Device = "auto",
     method: MethodFile = None,
     backbone: WeightFile = None,
@@ -63,3 +66,22 @@ def export(
         captions=captions,
         retriever=retriever,
     )
+
+
+def rerun(
+    result: ResultFile,
+    data: MovedData = None,
+    results: ResultsPath = Path("results"),
+    device: Device = "auto",
+    method: MethodFile = None,
+    backbone: WeightFile = None,
+    captions: CaptionFile = None,
+    retriever: WeightFile = None,
+) -> None:
+    """Do a stored run again, and say whether its code, weights, data or scores differ.
+
+    The new result joins --results, unless that has this very run.
+    """
+    places = {"method": method, "backbone": backbone, "captions": captions, "retriever": retriever}
+    outcome = api.rerun(result, data=data, results=results, device=device, **places)
+    emit("".join(f"{printable(line)}\n" for line in outcome.summary()))

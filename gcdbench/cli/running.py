@@ -1,6 +1,7 @@
-"""The run command."""
+"""The commands that take the options of a run: run and tune."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -8,28 +9,47 @@ from typing import Annotated, Any, cast
 import typer
 
 from gcdbench import api
-from gcdbench.cli.options import as_for_run, emit, key_values
+from gcdbench.cli.options import as_for_run, emit, key_values, option
 from gcdbench.running.request import Request, comma_list
 from gcdbench.runtime.console import notice
 
-_FLAGS = {"settings": "--set", "save": "--save/--no-save"}
+_FLAGS = {"settings": "--set"} | {
+    name: f"--{name}/--no-{name}" for name in ("save", "curve", "test")
+}
 _REPEATED = ("settings", "slurm")
 _PLAIN_TYPES = (bool, int, int | None, float | None, Path, Path | None)
 
 
-def run(**options: Any) -> None:
+def run(context: typer.Context, **options: Any) -> None:
     """Run methods and print their leaderboard.
 
     Only the runs that are missing from the results folder are done. --dataset, --protocol and
     --backbone take several values too, joined by commas.
     """
+    _carry_out(api.run, context, options)
+
+
+def tune(context: typer.Context, **options: Any) -> None:
+    """Choose among settings without hidden labels, then run the winner.
+
+    Each grid that --set gives runs under the validation protocol, which is built from the labelled
+    images alone. Only each method's best then runs under --protocol.
+    """
+    _carry_out(api.tune, context, options)
+
+
+def _carry_out(
+    call: Callable[..., api.Results], context: typer.Context, options: dict[str, Any]
+) -> None:
+    if not (options["dataset"] or options["config"]):
+        context.fail("Missing option '--dataset', or an experiment file with '--config'.")
     grid: dict[str, list[str]] = defaultdict(list)
     for key, values in key_values("--set", options["settings"] or [], "METHOD.KEY=VALUE"):
         grid[key] += comma_list(values)
     options |= {"settings": grid, "slurm": _sbatch_options(options["slurm"] or []) or None}
     failures = []
     try:
-        finished = api.run(**{name: value for name, value in options.items() if value is not None})
+        finished = call(**{name: options[name] for name in options if _is_given(context, name)})
     except api.RunsFailed as error:
         finished, failures = error.results, error.failures
     except KeyboardInterrupt:
@@ -41,6 +61,12 @@ def run(**options: Any) -> None:
         if finished:  # Otherwise they are the last thing on the screen already.
             notice("\n".join(["Missing from the table:", *failures]), "red")
         raise typer.Exit(1)
+
+
+def _is_given(context: typer.Context, name: str) -> bool:
+    """A flag's default must not override an experiment file."""
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
 
 
 def _sbatch_options(entries: list[str]) -> dict[str, object]:
@@ -71,10 +97,17 @@ def _parameter(name: str) -> Parameter:
     return Parameter(
         name,
         Parameter.KEYWORD_ONLY,
-        default=Parameter.empty if name == "dataset" else default,
+        default=None if name == "dataset" else default,
         annotation=Annotated[kind, as_for_run(name, *flags)],
     )
 
 
+_Config = Annotated[Path | None, option("A TOML file of these options, which flags override.")]
 # Typer makes the flags from this.
-cast(Any, run).__signature__ = Signature(list(map(_parameter, Request.model_fields)))
+cast(Any, run).__signature__ = cast(Any, tune).__signature__ = Signature(
+    [
+        Parameter("context", Parameter.KEYWORD_ONLY, annotation=typer.Context),
+        Parameter("config", Parameter.KEYWORD_ONLY, default=None, annotation=_Config),
+        *map(_parameter, Request.model_fields),
+    ]
+)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gcdbench.data import cifar, layouts
+from gcdbench.data import cifar, layouts, lists
 from gcdbench.data.class_folders import load_own_folder
 from gcdbench.data.dataset import ArrayImages, Contents, Dataset
 from gcdbench.data.download import Archive
@@ -27,10 +27,11 @@ class Benchmark:
     description: str
     classes: int
     images: int
-    read: Callable[[Path], Contents]
+    read: Callable[[Path, bool], Contents]  # From its folder, and whether the held-out images.
     source: Archive | str  # What to download, or instructions for the user.
     split_as: str | None = None
     tuned_as: str | None = None
+    has_held_out: bool = True
 
 
 def _cifar(classes: int, megabytes: int, md5: str) -> Archive:
@@ -108,6 +109,7 @@ BENCHMARKS = {
         _CIFAR100,
         split_as="cifar100",
         tuned_as="cifar100",
+        has_held_out=False,  # CIFAR-100's own must not guide a default.
     ),
 }
 NAMES = (*BENCHMARKS, DIGITS)
@@ -115,7 +117,8 @@ DEVELOPMENT_SETS = (DIGITS, "cub50", "cifar100-dev")
 
 
 def load_dataset(name: str | Path, data: Path | None = None) -> Dataset:
-    """A benchmark by name, with `data` as its local copy; a folder of class folders; or an .npz."""
+    """A benchmark by name, with `data` as its local copy; a folder of class folders; a list, with
+    `data` as the folder of its files; or an .npz."""
     if isinstance(name, str) and name in BENCHMARKS:
         return _load_benchmark(name, data and data.expanduser())
     if name == DIGITS:
@@ -125,10 +128,13 @@ def load_dataset(name: str | Path, data: Path | None = None) -> Dataset:
         if len(path.parts) > 1 or path.suffix:
             raise GcdbenchError(f"There is no file or folder {path}.")
         error = unknown("data set", str(name), NAMES)
-        raise GcdbenchError(f"{error} A folder of class folders or an .npz file works too.")
-    if data:
+        raise GcdbenchError(f"{error} A folder of class folders, a list or an .npz file works too.")
+    if lists.is_list(path):
+        own = lists.load_list(path, data and data.expanduser())
+    elif data:
         raise GcdbenchError(f"--data goes with a data set's name, but '{name}' is a path itself.")
-    own = load_own_folder(path) if path.is_dir() else load_features(path)
+    else:
+        own = load_own_folder(path) if path.is_dir() else load_features(path)
     return replace(own, name=f"{own.name}-own") if own.name in NAMES else own
 
 
@@ -142,7 +148,7 @@ def _load_digits() -> Dataset:
 
 def _load_benchmark(name: str, data: Path | None) -> Dataset:
     benchmark = BENCHMARKS[name]
-    labels, class_names, images = _read(name, benchmark, data)
+    root, (labels, class_names, images) = _read(name, benchmark, data)
     recorded_as, order = name, fingerprint(labels.astype("<i8").tobytes())
     if len(labels) != benchmark.images or order != fingerprints().get(name, {}).get(
         "labels", order
@@ -153,10 +159,11 @@ def _load_benchmark(name: str, data: Path | None) -> Dataset:
             f"their official order, so results are recorded as {recorded_as}."
         )
     split_as, tuned_as = benchmark.split_as or name, benchmark.tuned_as or name
-    return Dataset(recorded_as, labels, class_names, images, split_as, tuned_as)
+    held_out = partial(benchmark.read, root, True) if benchmark.has_held_out else None
+    return Dataset(recorded_as, labels, class_names, images, split_as, tuned_as, held_out)
 
 
-def _read(name: str, benchmark: Benchmark, data: Path | None) -> Contents:
+def _read(name: str, benchmark: Benchmark, data: Path | None) -> tuple[Path, Contents]:
     source = benchmark.source
     if data and not data.exists():
         raise GcdbenchError(f"--data: there is no file or folder {data}.")
@@ -169,8 +176,8 @@ def _read(name: str, benchmark: Benchmark, data: Path | None) -> Contents:
     return source.obtain(partial(_read_unpacked, name, benchmark), data)
 
 
-def _read_folder(name: str, benchmark: Benchmark, root: Path) -> Contents:
-    labels, class_names, images = benchmark.read(root)
+def _read_folder(name: str, benchmark: Benchmark, root: Path) -> tuple[Path, Contents]:
+    labels, class_names, images = benchmark.read(root, False)
     found = np.unique(labels)
     if found.tolist() != list(range(benchmark.classes)) or len(class_names) != benchmark.classes:
         raise GcdbenchError(
@@ -178,13 +185,13 @@ def _read_folder(name: str, benchmark: Benchmark, root: Path) -> Contents:
             f"names for {len(class_names)}. Complete it, or run a folder of class folders as your "
             "own data set with --dataset PATH."
         )
-    return labels, class_names, images
+    return root, (labels, class_names, images)
 
 
-def _read_unpacked(name: str, benchmark: Benchmark, root: Path) -> Contents:
+def _read_unpacked(name: str, benchmark: Benchmark, root: Path) -> tuple[Path, Contents]:
     """A user's folder may hold the index files alone, but an archive has to be whole."""
-    labels, class_names, images = _read_folder(name, benchmark, root)
+    _, (labels, class_names, images) = _read_folder(name, benchmark, root)
     paths = images.paths if isinstance(images, FileImages) else []
     if missing := sum(not os.path.isfile(path) for path in paths):
         raise GcdbenchError(f"{missing:,} of {len(paths):,} images are missing from {root}.")
-    return labels, class_names, images
+    return root, (labels, class_names, images)

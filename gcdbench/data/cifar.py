@@ -25,30 +25,38 @@ OFFICIAL_MD5 = {
     "data_batch_3": "54ebc095f3ab1f0389bbae665268c751",
     "data_batch_4": "634d18415352ddfa80567beed471001a",
     "data_batch_5": "482c414d41f54cd18b22e5b47cb7c3cb",
+    "test_batch": "40351d587109b95175f43aff81a1287e",
     "batches.meta": "5ff9c542aee3614f3951f8cda6e48888",
     "train": "16019d7e3df5f24257cddd939b257f8d",
+    "test": "f0ef6b0ae62326f3e7ffdfab6717acfc",
     "meta": "7973b15100ade9c7d40fb424638fde48",
 }
-PARQUET = "train*.parquet"
+PARQUET, TEST_PARQUET = "train*.parquet", "test*.parquet"
 
 
-def read_cifar10(root: Path) -> Contents:
+def read_cifar10(root: Path, held_out: bool) -> Contents:
     if first := locate(root, "data_batch_1"):
         batches = [first.with_name(f"data_batch_{number}") for number in range(1, 6)]
+        batches = [first.with_name("test_batch")] if held_out else batches
         return _read_pickles(batches, "labels", first.with_name("batches.meta"), "label_names")
-    return _read_parquet(_parquet_folder(root, "label", "data_batch_1"), "label")
+    return _read_parquet(_parquet_folder(root, "label", "data_batch_1"), "label", held_out)
 
 
-def read_cifar100(root: Path) -> Contents:
+def read_cifar100(root: Path, held_out: bool) -> Contents:
     for meta in matches(root, "meta"):  # Other data sets have folders of these names.
         if meta.is_file() and (train := meta.with_name("train")).is_file():
-            return _read_pickles([train], "fine_labels", meta, "fine_label_names")
+            return _read_pickles(
+                [meta.with_name("test") if held_out else train],
+                "fine_labels",
+                meta,
+                "fine_label_names",
+            )
     folder = _parquet_folder(root, "fine_label", "cifar-100-python/train")
-    return _read_parquet(folder, "fine_label")
+    return _read_parquet(folder, "fine_label", held_out)
 
 
-def read_cifar100_development_part(root: Path) -> Contents:
-    labels, names, images = read_cifar100(root)
+def read_cifar100_development_part(root: Path, held_out: bool) -> Contents:
+    labels, names, images = read_cifar100(root, held_out)
     indices = np.array(cifar100_development_part())
     indices = indices[indices < len(labels)]
     return labels[indices], names, SomeImages(images, indices)
@@ -87,12 +95,12 @@ def _parquet_folder(root: Path, label_column: str, alternative: str) -> Path:
     raise absent(root, PARQUET, alternative)
 
 
-def _read_parquet(folder: Path, label_column: str) -> Contents:
+def _read_parquet(folder: Path, label_column: str, held_out: bool) -> Contents:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     labels, encoded = [], []
-    for path in sorted(folder.glob(PARQUET)):
+    for path in sorted(folder.glob(TEST_PARQUET if held_out else PARQUET)):
         try:
             with path.open("rb") as file:  # Arrow opens only names that are UTF-8.
                 table = pq.ParquetFile(file).read(columns=["img", label_column])
@@ -102,6 +110,8 @@ def _read_parquet(folder: Path, label_column: str) -> Contents:
             raise GcdbenchError(
                 f"{path} is not a parquet file with the columns img and {label_column}: {error}"
             ) from error
+    if not labels:
+        raise absent(folder, TEST_PARQUET)
     ids = np.concatenate(labels)
     names = [str(number) for number in range(ids.max() + 1)]
     if (listed := folder / "classes.txt").is_file():

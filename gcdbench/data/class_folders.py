@@ -3,11 +3,12 @@
 import os
 import re
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from gcdbench.data.dataset import Dataset
+from gcdbench.data.dataset import Contents, Dataset
 from gcdbench.data.folders import image_paths, is_image_name, subfolders
 from gcdbench.data.image_files import readable_photos
 from gcdbench.data.names import as_text
@@ -31,16 +32,39 @@ _DATE = re.compile(r"(19|20)\d\d([-_.]?\d\d){0,2}")
 
 def load_own_folder(root: Path) -> Dataset:
     classes = find_classes(root)
+    labels, names, photos = _contents(classes)
+    if len(names) < 2:
+        raise GcdbenchError(
+            f"{root} needs at least two class folders with images in them, and has {len(names)}. "
+            "Give the folder whose subfolders are the classes."
+        )
+    name = as_text(root.resolve().name)
+    return Dataset(name, labels, names, photos, read_held_out=partial(_held_out, root, classes))
+
+
+def _contents(classes: dict[str, list[str]]) -> Contents:
     names = list(classes)
     labels = np.repeat(np.arange(len(names)), [len(paths) for paths in classes.values()])
     photos, kept = readable_photos([path for paths in classes.values() for path in paths])
     present, labels = np.unique(labels[kept], return_inverse=True)
-    if len(present) < 2:
-        raise GcdbenchError(
-            f"{root} needs at least two class folders with images in them, and has {len(present)}. "
-            "Give the folder whose subfolders are the classes."
-        )
-    return Dataset(as_text(root.resolve().name), labels, [names[at] for at in present], photos)
+    return labels, [names[at] for at in present], photos
+
+
+def _held_out(root: Path, training: dict[str, list[str]]) -> Contents:
+    """The test split, or else the validation one. A split without class folders has no labels."""
+    trained = {path for paths in training.values() for path in paths}
+    for role in ("test", "val"):
+        classes = defaultdict(list)
+        for place, paths in _read_tree(root).items():
+            splits = [at for at, part in enumerate(place) if _role(part) == role]
+            if splits and trained.isdisjoint(paths):
+                parts = [as_text(part) for at, part in enumerate(place) if at != splits[0]]
+                inner = [part for part in parts[splits[0] :] if not _CONTAINER.fullmatch(part)]
+                if names := [part for part in parts if part in training] or inner:
+                    classes[names[-1]] += paths
+        if classes:
+            return _contents(classes)
+    raise GcdbenchError(f"{root} has no test/ or val/ with class folders in it, beside train/.")
 
 
 def find_classes(root: Path) -> dict[str, list[str]]:

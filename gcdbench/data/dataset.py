@@ -1,6 +1,7 @@
 """What every data set loader returns."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -67,6 +68,8 @@ class Dataset:
     # The benchmarks whose splits and whose published settings apply. None for a user's own data.
     split_as: str | None = None
     tuned_as: str | None = None
+    read_held_out: Callable[[], Contents] | None = None
+    labelled: NDArray[np.bool_] | None = None  # Where a list fixes its own split.
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -27,8 +27,9 @@ def load_features(path: Path) -> Dataset:
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         if path.suffix.lower() != ".npz":
             raise GcdbenchError(
-                "--dataset takes a data set's name, a folder of class folders, or an .npz file "
-                f"with the arrays features and labels. {path} is none of these. {HOW_TO_SAVE}"
+                "--dataset takes a data set's name, a folder of class folders, a .csv or .parquet "
+                "list, or an .npz file with the arrays features and labels. "
+                f"{path} is none of these. {HOW_TO_SAVE}"
             ) from error
         raise GcdbenchError(
             f"{path} is not a usable .npz file (pickles never are): {error}. {HOW_TO_SAVE}"

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from decimal import Decimal
+from pathlib import Path
 from unicodedata import normalize
 
 from gcdbench.errors import GcdbenchError
@@ -25,6 +26,28 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 
 def is_missing_mark(text: str) -> bool:
     return re.fullmatch(_MARK, text) is not None
+
+
+def natural_order(text: str) -> tuple[str, str]:
+    """A sort key that puts 2 before 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(40), text), text
+
+
+class OneSpelling:
+    """Tidies each label of a file, and refuses a second spelling of one."""
+
+    def __init__(self, source: Path) -> None:
+        self._source, self._first = source, dict[str, str]()
+
+    def __call__(self, raw: str) -> str:
+        label = " ".join(normalize("NFC", raw).split())
+        # What two spellings share: no case, letter width, full stop or unseen mark.
+        plain = "".join(filter(str.isprintable, normalize("NFKC", label))).casefold().rstrip(".")
+        if (first := self._first.setdefault(plain, label)) != label:
+            raise GcdbenchError(
+                f"{self._source} has both '{first}' and '{label}'. Spell one class one way."
+            )
+        return label
 
 
 def settle_labels(places: Mapping[str, str]) -> dict[str, str | None]:

@@ -24,7 +24,7 @@ from gcdbench_splits import class_lists
 WNID_FOLDERS = "n[0-9]*/"
 
 
-def read_cub(root: Path, classes: int | None = None) -> Contents:
+def read_cub(root: Path, held_out: bool, classes: int | None = None) -> Contents:
     # NABirds has index files of the same names.
     found = matches(root, "train_test_split.txt")
     index = first_fit(found, lambda index: any(index.parent.glob("images/001.*")))
@@ -36,23 +36,28 @@ def read_cub(root: Path, classes: int | None = None) -> Contents:
         for name in ("images", "image_class_labels", "train_test_split")
     )
     try:
-        rows = [(files[key], int(labels[key]) - 1) for key in files if is_train[key] == "1"]
+        wanted = [key for key in files if is_train[key] == ("0" if held_out else "1")]
+        rows = [(files[key], int(labels[key]) - 1) for key in wanted]
     except (KeyError, ValueError) as error:
         raise GcdbenchError(f"The index files in {folder} disagree at {error}.") from error
     rows = [(file, label) for file, label in rows if classes is None or label < classes]
     names = {label: file.partition("/")[0] for file, label in rows}
     return (
-        np.array([label for _, label in rows], np.int64),
+        np.searchsorted(sorted(names), [label for _, label in rows]).astype(np.int64),
         [names[label] for label in sorted(names)],
         FileImages([str(folder / "images" / file) for file, _ in rows]),
     )
 
 
-def read_cars(root: Path) -> Contents:
+def read_cars(root: Path, held_out: bool) -> Contents:
     from scipy.io import loadmat
     from scipy.io.matlab import MatReadError
 
-    path = locate(root, "cars_train_annos.mat")
+    part = "cars_test" if held_out else "cars_train"
+    if held_out:  # It is a download of its own, and so may lie anywhere.
+        path: Path | None = require(root, "cars_test_annos_withlabels.mat")
+    else:
+        path = locate(root, "cars_train_annos.mat")
     if path is None:
         raise GcdbenchError(
             f"There is no devkit/cars_train_annos.mat in {root}. It holds the labels and the "
@@ -65,34 +70,38 @@ def read_cars(root: Path) -> Contents:
     except (MatReadError, OSError, ValueError, TypeError, LookupError) as error:
         raise GcdbenchError(f"{path} does not hold the Stanford Cars annotations.") from error
     names = [str(number + 1) for number in np.unique(labels)]
-    if (meta := path.with_name("cars_meta.mat")).is_file():
+    if (
+        meta := (locate(root, "cars_train_annos.mat") or path).with_name("cars_meta.mat")
+    ).is_file():
         names = [name.item() for name in loadmat(meta)["class_names"][0]]
-    beside = path.parent.with_name("cars_train") if path.parent != root else root / "cars_train"
-    folder = beside if beside.is_dir() else locate(root, "cars_train/") or root / "cars_train"
-    if (folder / "cars_train").is_dir():  # Kaggle copies nest it twice.
-        folder /= "cars_train"
+    beside = path.parent.with_name(part) if path.parent != root else root / part
+    folder = beside if beside.is_dir() else locate(root, f"{part}/") or root / part
+    if (folder / part).is_dir():  # Kaggle copies nest it twice.
+        folder /= part
     return labels, names, FileImages([str(folder / file) for file in files])
 
 
-def read_aircraft(root: Path) -> Contents:
-    index = require(root, "images_variant_trainval.txt")
+def read_aircraft(root: Path, held_out: bool) -> Contents:
+    index = require(root, f"images_variant_{'test' if held_out else 'trainval'}.txt")
     rows = _pairs(index)
     names, labels = np.unique([variant for _, variant in rows], return_inverse=True)
     paths = [str(index.with_name("images") / f"{image}.jpg") for image, _ in rows]
     return labels, names.tolist(), FileImages(paths)
 
 
-def read_herbarium(root: Path) -> Contents:
+def read_herbarium(root: Path, held_out: bool) -> Contents:
     folder = root if root.name == "small-train" else require(root, "small-train/")
+    folder = _held_out_folder(folder, "small-validation") if held_out else folder
     return _folder_contents(folder, subfolders(folder))
 
 
-def read_imagenet1k(root: Path) -> Contents:
+def read_imagenet1k(root: Path, held_out: bool) -> Contents:
     folder = _imagenet_train(root, lambda found: len(found) == 1000)
+    folder = _held_out_folder(folder, "val") if held_out else folder
     return _folder_contents(folder, subfolders(folder))
 
 
-def read_imagenet100(root: Path) -> Contents:
+def read_imagenet100(root: Path, held_out: bool) -> Contents:
     wnids = class_lists()["imagenet100"]["wnids"]
     folder = _imagenet_train(root, set(wnids).issubset)
     if missing := sorted(set(wnids) - set(subfolders(folder))):
@@ -101,7 +110,14 @@ def read_imagenet100(root: Path) -> Contents:
             f"{missing[0]}. Other sets called ImageNet-100 hold other classes, and their figures "
             "do not compare. Give the whole ImageNet-1K, or run this folder with --dataset PATH."
         )
-    return _folder_contents(folder, wnids)
+    return _folder_contents(_held_out_folder(folder, "val") if held_out else folder, wnids)
+
+
+def _held_out_folder(training: Path, name: str) -> Path:
+    folder = training.absolute().with_name(name)
+    if not folder.is_dir() or not subfolders(folder):
+        raise GcdbenchError(f"They must be sorted into a folder for each class, in {folder}.")
+    return folder
 
 
 def _imagenet_train(root: Path, complete: Callable[[list[str]], bool]) -> Path:

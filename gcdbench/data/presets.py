@@ -7,6 +7,8 @@ from gcdbench.data.catalogue import DIGITS
 from gcdbench.data.dataset import Dataset, Images
 from gcdbench.errors import unknown
 
+DIGITS_CAPTIONS = 2000
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -46,6 +48,8 @@ def find_preset(name: str, dataset: Dataset) -> Preset:
     if name != "quick":
         return preset
     if dataset.name == DIGITS:  # The first thing that anyone runs, so it has to take minutes.
-        return replace(preset, images=300, resolution=32, least_steps=60, caption_limit=2000)
+        return replace(
+            preset, images=300, resolution=32, least_steps=60, caption_limit=DIGITS_CAPTIONS
+        )
     is_small = isinstance(dataset.items, Images) and dataset.items.side
     return replace(preset, resolution=64) if is_small else preset

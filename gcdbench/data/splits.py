@@ -15,6 +15,9 @@ from gcdbench_splits import class_lists, protocols
 
 LEAST_LABELS_IN_SUBSAMPLE = 10
 LEAST_IMAGES_IN_TAIL = 2
+VALIDATION = "validation"
+UNSCORED = -1
+AS_LISTED = {"labelled": "as listed"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class Protocol:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """The images in use. `targets` are class ids renumbered so that the known ones come first."""
+    """The images in use. `targets` are class ids renumbered so that the known ones come first.
+    Under `validation`, the images of the true U have none, only `UNSCORED`."""
 
     dataset: Dataset = field(repr=False)
     protocol: str
@@ -53,6 +57,11 @@ class Split:
     @property
     def unlabelled(self) -> NDArray[np.int64]:
         return self.indices[~self.labelled_mask]
+
+    @property
+    def scored(self) -> NDArray[np.bool_]:
+        """Which of `unlabelled` count."""
+        return self.targets[~self.labelled_mask] != UNSCORED
 
     @cached_property
     def fingerprint(self) -> str:
@@ -76,7 +85,46 @@ def make_split(
     split_seed: int = 0,
 ) -> Split:
     """`known_classes` is a count, or class names joined by commas."""
-    rule = _find_protocol(protocol, dataset)
+    base, overrides = base_protocol(protocol), (known_classes, labelled_fraction, split_seed)
+    rule = _find_protocol(base, dataset)
+    if dataset.labelled is None:
+        split = _drawn(dataset, base, rule, *overrides)
+    elif base in ("standard", "ncd") and overrides == (None, None, 0):
+        split = _listed(dataset, dataset.labelled, base, rule.only_new)
+    else:
+        raise GcdbenchError(
+            f"The `labelled` column of {dataset.name} fixes its split, so it runs under standard "
+            "or ncd, without --known-classes, --labelled-fraction or --split-seed."
+        )
+    if split.only_new:
+        split = split.keep(split.labelled_mask | (split.targets >= split.num_known))
+    if not len(split.labelled) or not len(split.unlabelled):
+        remedy = "--known-classes or --labelled-fraction"
+        raise GcdbenchError(
+            f"This split has {len(split.labelled)} labelled and {len(split.unlabelled)} unlabelled "
+            "images, and needs some of each. "
+            f"Change {remedy if dataset.labelled is None else 'the `labelled` column'}."
+        )
+    return split if base == protocol else _from_labelled_alone(split)
+
+
+def validation_of(protocol: str) -> str:
+    return VALIDATION if protocol == "standard" else f"{VALIDATION}-{protocol}"
+
+
+def base_protocol(protocol: str) -> str:
+    """The protocol whose L a validation protocol is built from. Any other is its own."""
+    return "standard" if protocol == VALIDATION else protocol.removeprefix(f"{VALIDATION}-")
+
+
+def _drawn(
+    dataset: Dataset,
+    protocol: str,
+    rule: Protocol,
+    known_classes: int | str | None,
+    labelled_fraction: float | None,
+    split_seed: int,
+) -> Split:
     if rule.undefined and None in (known_classes, labelled_fraction):
         raise GcdbenchError(
             f"The {protocol} protocol has no setting for {dataset.name}. "
@@ -106,7 +154,7 @@ def make_split(
         changed["split_seed"] = split_seed
     names = [dataset.class_names[at] for at in order]
     only_new = rule.only_new or fraction == 1
-    split = Split(
+    return Split(
         dataset,
         protocol,
         indices,
@@ -118,26 +166,63 @@ def make_split(
         rule.imbalance > 1,
         changed,
     )
-    if only_new:
-        split = split.keep(labelled | (targets >= num_known))
-    if not len(split.labelled) or not len(split.unlabelled):
-        raise GcdbenchError(
-            f"This split has {len(split.labelled)} labelled and {len(split.unlabelled)} unlabelled "
-            "images, and needs some of each. Change --known-classes or --labelled-fraction."
-        )
-    return split
+
+
+def _listed(dataset: Dataset, labelled: NDArray[np.bool_], protocol: str, only_new: bool) -> Split:
+    """The known classes are those with any label."""
+    is_known = np.isin(np.arange(len(dataset.class_names)), dataset.labels[labelled])
+    order = np.argsort(~is_known, kind="stable")
+    return Split(
+        dataset,
+        protocol,
+        np.arange(len(dataset)),
+        np.argsort(order)[dataset.labels],
+        labelled,
+        [dataset.class_names[at] for at in order],
+        int(is_known.sum()),
+        only_new,
+        changed=dict(AS_LISTED),
+    )
+
+
+def _from_labelled_alone(split: Split) -> Split:
+    """Some classes of L play new: the share that is new among all classes, but at most half. The
+    others lose half of their labels, unless U is known to be all new. Only those images count."""
+    rows = np.flatnonzero(split.labelled_mask)
+    rng, targets, total = np.random.RandomState(0), split.targets[rows], len(split.class_names)
+    if len(classes := np.unique(targets)) < 2:
+        raise GcdbenchError(f"{VALIDATION} needs labels of two classes, so that one can play new.")
+    count = min(max(round(len(classes) * (1 - split.num_known / total)), 1), len(classes) // 2)
+    playing_new = rng.permutation(classes)[:count]
+    shuffled, kept = rng.permutation(len(rows)), np.ones(len(rows), bool)
+    if not split.only_new:
+        kept[shuffled] = _rank_within(targets[shuffled]) % 2 == 0
+    is_new = (np.arange(total) >= split.num_known) | np.isin(np.arange(total), playing_new)
+    order = np.argsort(is_new, kind="stable")
+    renumbered, labelled = np.full_like(split.targets, UNSCORED), np.zeros_like(split.labelled_mask)
+    renumbered[rows], labelled[rows] = np.argsort(order)[targets], kept & ~is_new[targets]
+    return replace(
+        split,
+        protocol=validation_of(split.protocol),
+        targets=renumbered,
+        labelled_mask=labelled,
+        class_names=[split.class_names[at] for at in order],
+        num_known=split.num_known - count,
+    )
 
 
 def subsample(split: Split, preset: Preset) -> Split:
     """About `preset.images` of the split: the same share of every class, but never less than one
-    of its unlabelled images or than ten of its labelled ones."""
+    of its unlabelled images or than ten of its labelled ones. Unscored images are one group."""
     split, images = replace(split, preset=preset.name), preset.images
     if images is None or images >= len(split.indices):
         return split
-    groups = 2 * split.targets + split.labelled_mask
+    groups = 2 * (split.targets - UNSCORED) + split.labelled_mask
     shuffled = np.random.RandomState(0).permutation(len(groups))
     quota = np.array([math.ceil(size * images / len(groups)) for size in np.bincount(groups)])
     quota[1::2] = np.maximum(quota[1::2], LEAST_LABELS_IN_SUBSAMPLE)
+    if split.protocol != base_protocol(split.protocol):  # Few enough are scored as it is.
+        quota[2:] = np.maximum(quota[2:], LEAST_LABELS_IN_SUBSAMPLE)
     kept = np.zeros(len(groups), bool)
     kept[shuffled] = _rank_within(groups[shuffled]) < quota[groups[shuffled]]
     return split.keep(kept)
@@ -145,7 +230,7 @@ def subsample(split: Split, preset: Preset) -> Split:
 
 def _find_protocol(name: str, dataset: Dataset) -> Protocol:
     if name not in protocols():
-        raise unknown("protocol", name, protocols())
+        raise unknown("protocol", name, [*protocols(), VALIDATION])
     values = dict(protocols()[name])
     for_dataset = values.pop("datasets", {}).get(dataset.split_as, {})
     return Protocol(**values | for_dataset)

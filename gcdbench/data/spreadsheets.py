@@ -4,24 +4,33 @@ import csv
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from gcdbench.errors import GcdbenchError
 
+FILE_HEADINGS = ("file", "filename", "file name", "file_name", "path", "image", "photo")
+LABEL_HEADINGS = ("label", "class", "category", "species")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def read_columns(
-    path: Path, *columns: Sequence[str], is_key: Callable[[str], object]
-) -> list[tuple[int, list[str]]]:
+    path: Path,
+    *columns: Sequence[str],
+    is_key: Callable[[str], object],
+    optional: Sequence[Sequence[str]] = (),
+) -> list[tuple[int, list[Any]]]:
     """The line number and the wanted cells of each row below the header, as text.
 
     Each of `columns` lists the headings it may have, the usual one first. `is_key` knows a
     cell of the first of them, which tells a row within stray quotes from a note of several lines.
+    The cells of `optional` columns follow, as None where the file has no such column.
     """
     try:
         lines = io.StringIO(path.read_text("utf-8-sig")).readlines()
         for delimiter in ",;\t|":
-            if (rows := _below_header(path, lines, delimiter, columns, is_key)) is not None:
+            if (
+                rows := _below_header(path, lines, delimiter, columns, optional, is_key)
+            ) is not None:
                 return rows
     except UnicodeError as error:
         raise GcdbenchError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
@@ -37,19 +46,23 @@ def _below_header(
     lines: list[str],
     delimiter: str,
     columns: Sequence[Sequence[str]],
+    optional: Sequence[Sequence[str]],
     is_key: Callable[[str], object],
-) -> list[tuple[int, list[str]]] | None:
+) -> list[tuple[int, list[Any]]] | None:
     records = _records(path, lines, delimiter)
     for span, cells in records:
         header, header_span = [cell.strip().lower() for cell in cells], span
-        names = [next((name for name in headings if name in header), "") for headings in columns]
-        if all(names):
+        names = [
+            next((name for name in headings if name in header), "")
+            for headings in (*columns, *optional)
+        ]
+        if all(names[: len(columns)]):
             break
     else:
         return None
-    if repeated := [name for name in names if header.count(name) > 1]:
+    if repeated := [name for name in names if name and header.count(name) > 1]:
         raise GcdbenchError(f"{path} has two columns called '{repeated[0]}'. Keep one.")
-    positions = [header.index(name) for name in names]
+    positions = [header.index(name) if name else -1 for name in names]
 
     def check_quotes(span: range, own_key: str) -> None:
         if span.stop > len(lines) + 1:
@@ -63,7 +76,7 @@ def _below_header(
     rows = []
     for span, cells in records:
         padded = [_unguarded(cell.strip()) for cell in cells] + [""] * len(header)
-        wanted = [padded[position] for position in positions]
+        wanted: list[Any] = [padded[at] if at >= 0 else None for at in positions]
         if len(span) > 1:
             check_quotes(span, wanted[0])
         if any(padded[len(header) :]):

@@ -3,20 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from unicodedata import normalize
 
 from gcdbench.data.class_folders import find_classes
 from gcdbench.data.folders import PHOTO_SUFFIXES
 from gcdbench.data.image_files import FileImages, readable_photos
-from gcdbench.data.label_marks import settle_labels
-from gcdbench.data.spreadsheets import read_columns
+from gcdbench.data.label_marks import OneSpelling, settle_labels
+from gcdbench.data.spreadsheets import FILE_HEADINGS, LABEL_HEADINGS, read_columns
 from gcdbench.discovery.name_index import NameIndex
 from gcdbench.discovery.photos import Photos
 from gcdbench.errors import GcdbenchError, listing
 from gcdbench.runtime.console import notice
-
-FILE_HEADINGS = ("file", "filename", "file name", "file_name", "path", "image", "photo")
-LABEL_HEADINGS = ("label", "class", "category", "species")
 
 
 def read_labels(source: Path, photos: Photos) -> dict[int, tuple[str, str]]:
@@ -29,25 +25,16 @@ def read_labels(source: Path, photos: Photos) -> dict[int, tuple[str, str]]:
             f"{source} labels no photo. Label a few photos of the classes you know."
         )
     labelled: dict[int, tuple[str, str]] = {}
-    spellings: dict[str, str] = {}
+    spelt = OneSpelling(source)
     keys = FileImages([path for path, _ in pairs], own_photos=True).content_keys().tolist()
     for key, (path, raw) in zip(keys, pairs, strict=True):
-        label = " ".join(normalize("NFC", raw).split())
-        if (first := spellings.setdefault(_plain(label), label)) != label:
-            raise GcdbenchError(
-                f"{source} has both '{first}' and '{label}'. Spell one class one way."
-            )
+        label = spelt(raw)
         if (earlier := labelled.setdefault(key, (path, label)))[1] != label:
             copy = "" if earlier[0] == path else f", a copy of {earlier[0]},"
             raise GcdbenchError(
                 f"{path}{copy} is labelled both '{earlier[1]}' and '{label}'. Keep one."
             )
     return labelled
-
-
-def _plain(label: str) -> str:
-    """What two spellings of one class share: no case, letter width, full stop or unseen mark."""
-    return "".join(filter(str.isprintable, normalize("NFKC", label))).casefold().rstrip(".")
 
 
 def _from_folders(root: Path) -> Iterator[tuple[str, str]]:

@@ -23,12 +23,14 @@ class Board:
     preset: str
     k: str = "true"
     split_changes: str = ""
+    held_out: bool = False
 
     @property
     def title(self) -> str:
         k = {"true": "true K", "estimate": "estimated K"}.get(self.k, f"K = {self.k}")
         changes = f" ({self.split_changes})" if self.split_changes else ""
-        return f"{self.protocol} protocol{changes}, {self.preset} preset, {k}"
+        scored = ", held-out images placed one by one" * self.held_out
+        return f"{self.protocol} protocol{changes}, {self.preset} preset, {k}{scored}"
 
 
 @dataclass(frozen=True, order=True)
@@ -99,9 +101,9 @@ def measured_entries(results: Sequence[Result], options: Options) -> Iterator[En
         is_stale = run.engine != ENGINE and not (run.external or options.all_engines)
         if is_stale and _all_but_seed(run.model_copy(update={"engine": ENGINE})) in alike:
             continue
-        if replaced := earlier(run):
-            note = f"{EARLIER}, not ranked: {replaced}"
-            seeds = [each.model_copy(update={"notes": [note, *each.notes]}) for each in seeds]
+        replaced = earlier(run)
+        if notes := [f"{EARLIER}, not ranked: {replaced}"] * bool(replaced) + _choices(seeds):
+            seeds = [each.model_copy(update={"notes": [*notes, *each.notes]}) for each in seeds]
         changes = ", ".join(f"{key}={value}" for key, value in run.data.changed.items())
         entry = Entry(
             Board(run.data.protocol, run.preset, str(run.k), changes),
@@ -114,9 +116,33 @@ def measured_entries(results: Sequence[Result], options: Options) -> Iterator[En
             is_earlier=bool(replaced),
         )
         yield entry
+        yield from _on_held_out(entry, options.metric)
         if options.oracle and (peeked := [(r, best) for r in seeds if (best := _best_new(r))]):
             scores = [best.model_dump() for _, best in peeked]
             yield replace(entry, scores=scores, results=[r for r, _ in peeked], rule=ORACLE)
+
+
+def _choices(seeds: Sequence[Result]) -> list[str]:
+    choices = (result.chosen for result in seeds if result.chosen)
+    return list({f"chosen among {len(c.scores)} under {c.protocol}": None for c in choices})
+
+
+def _on_held_out(entry: Entry, metric: str) -> Iterator[Entry]:
+    """Its results as if the held-out images had been their U, for each copy of those images."""
+    by_images = defaultdict(list)
+    for result in entry.results:
+        if test := result.test:
+            notes = [f"{test.images:,} held-out images, by {test.placement}", *result.notes]
+            changes = {"metrics": test.metrics, "notes": notes, "curve": []}
+            by_images[test.fingerprint].append(result.model_copy(update=changes))
+    for images, results in by_images.items():
+        yield replace(
+            entry,
+            board=replace(entry.board, held_out=True),
+            data=replace(entry.data, fingerprint=entry.data.fingerprint + images),
+            scores=[scores_of(result, metric) for result in results],
+            results=results,
+        )
 
 
 def _all_but_seed(run: Run) -> str:

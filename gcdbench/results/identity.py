@@ -19,7 +19,7 @@ def data_record(split: Split) -> DataRecord:
         changed=split.changed,
         split_fingerprint=split.fingerprint,
         labelled=len(split.labelled),
-        unlabelled=len(split.unlabelled),
+        unlabelled=int(split.scored.sum()),
         known_classes=split.num_known,
         classes=len(split.class_names),
     )

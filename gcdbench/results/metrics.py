@@ -1,5 +1,7 @@
 """The evaluator: Hungarian-matched ALL, OLD and NEW accuracy, and its variants."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,15 +14,21 @@ SEPARATION_SAMPLE = 5000
 
 def accuracy(clusters: Ids, split: Split) -> Accuracy:
     """The standard metric: one matching over all of U. `clusters` follows `split.unlabelled`."""
-    targets = split.targets[~split.labelled_mask]
+    clusters, targets = clusters[split.scored], split.targets[~split.labelled_mask][split.scored]
     return _by_group(match(clusters, targets) == targets, targets < split.num_known)
 
 
-def evaluate(clusters: Ids, split: Split, features: NDArray[np.float32] | None = None) -> Metrics:
-    """Every metric. `clusters` and `features` follow `split.unlabelled`."""
+def evaluate(
+    clusters: Ids,
+    split: Split,
+    features: NDArray[np.float32] | None = None,
+    named: Sequence[int] = (),
+) -> Metrics:
+    """Every metric. `clusters` and `features` follow `split.unlabelled`. `named` are classes whose
+    labels lie outside the split."""
     from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
-    targets = split.targets[~split.labelled_mask]
+    clusters, targets = clusters[split.scored], split.targets[~split.labelled_mask][split.scored]
     old = targets < split.num_known
     matched = match(clusters, targets)
     hits = matched == targets
@@ -33,7 +41,7 @@ def evaluate(clusters: Ids, split: Split, features: NDArray[np.float32] | None =
         separate_hits[group] = match(clusters[group], targets[group]) == targets[group]
 
     # A class with labels counts only in the cluster of its own number. The rest are matched.
-    named = np.unique(split.targets[split.labelled_mask])
+    named = [*named, *np.unique(split.targets[split.labelled_mask])]
     free = ~np.isin(targets, named) & ~np.isin(clusters, named)
     pinned_hits = np.isin(targets, named) & (clusters == targets)
     pinned_hits[free] = match(clusters[free], targets[free]) == targets[free]
@@ -46,7 +54,9 @@ def evaluate(clusters: Ids, split: Split, features: NDArray[np.float32] | None =
         pinned=_by_group(pinned_hits, old),
         nmi=100 * float(normalized_mutual_info_score(targets, clusters)),
         ari=100 * float(adjusted_rand_score(targets, clusters)),
-        calinski_harabasz=None if features is None else _separation(features, clusters),
+        calinski_harabasz=None
+        if features is None
+        else _separation(features[split.scored], clusters),
         confusion=Confusion(
             old_as_other_old=int((old & as_old & ~hits).sum()),
             old_as_new=int((old & ~as_old).sum()),

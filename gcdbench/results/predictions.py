@@ -9,7 +9,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from gcdbench.data.label_marks import is_missing_mark
+from gcdbench.data.label_marks import is_missing_mark, natural_order
 from gcdbench.data.splits import Split
 from gcdbench.data.spreadsheets import read_columns, to_csv
 from gcdbench.errors import GcdbenchError
@@ -95,7 +95,7 @@ def _number_clusters(texts: Mapping[str, int]) -> dict[str, int]:
         )
     if words or any(str(numbers[text]) in texts for text in padded):  # 007 is not 7.
         ids = {t: str(numbers[t]) if t in numbers and t not in padded else t for t in texts}
-        order = {id_: at for at, id_ in enumerate(sorted(set(ids.values()), key=_natural_order))}
+        order = {id_: at for at, id_ in enumerate(sorted(set(ids.values()), key=natural_order))}
         return {text: order[id_] for text, id_ in ids.items()}
     if all(0 <= number < LARGEST_SQUARE for number in numbers.values()):
         return numbers
@@ -103,10 +103,6 @@ def _number_clusters(texts: Mapping[str, int]) -> dict[str, int]:
     ordered = sorted(set(numbers.values()), key=lambda number: (number < 0, number))
     ranks = {number: rank for rank, number in enumerate(ordered)}
     return {text: ranks[number] for text, number in numbers.items()}
-
-
-def _natural_order(text: str) -> tuple[str, str]:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(40), text), text
 
 
 def _whole_number(text: str) -> int | None:

@@ -91,6 +91,11 @@ class DataRecord(Identifying):
     known_classes: int
     classes: int
 
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """The options that changed the protocol. A list's own `labelled` column is none."""
+        return {key: value for key, value in self.changed.items() if key != "labelled"}
+
 
 UNKNOWN_BACKBONE = "unknown"
 
@@ -173,6 +178,24 @@ class Cost(Record):
     peak_gpu_memory_gb: float | None = None
 
 
+class HeldOut(Record):
+    """The score on test images, which the run never saw."""
+
+    fingerprint: str  # Of those images and their labels.
+    images: int
+    placement: str  # How the model gave each a cluster.
+    metrics: Metrics
+
+
+class Choice(Record):
+    """How `tune` came to a run's settings."""
+
+    protocol: str
+    winner: str
+    scores: dict[str, float | None]  # Each candidate's mean ALL there, or None if it failed.
+    seeds: list[int]
+
+
 @dataclass(frozen=True)
 class Place:
     path: Path = field(compare=False)  # Two copies of a result are equal.
@@ -187,6 +210,9 @@ class Result(Record):
     clusters: int  # The K that was used.
     occupied_clusters: int | None = None  # Those that hold an image of U.
     metrics: Metrics
+    test: HeldOut | None = None
+    chosen: Choice | None = None
+    start_views: int | None = None  # The view bank of the run that it started from.
     alternatives_mean_all: float | None = None  # Of the answers that the method chose among.
     curve: list[EpochRecord] = []
     logged: dict[str, float] = {}  # By the method, while it assigned its clusters.

@@ -1,7 +1,7 @@
 """A request from start to end: plan, do the missing work, and gather the results."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from gcdbench.parts.captions import check_enough
 from gcdbench.results.schema import Result
 from gcdbench.running.briefing import downloads, print_plan
 from gcdbench.running.companies import companies
-from gcdbench.running.execute import execute, find_done
+from gcdbench.running.execute import Finished, execute, find_done
 from gcdbench.running.job import Job
 from gcdbench.running.launch import on_devices
 from gcdbench.running.memory import check_memory, find_budget
@@ -20,14 +20,18 @@ from gcdbench.running.naming import key_of
 from gcdbench.running.plan import Plan, make_plan
 from gcdbench.running.request import Request
 from gcdbench.running.slurm import asks_for_gpus, executor_parameters, on_slurm
+from gcdbench.running.testing import add_tests
 from gcdbench.runtime.compute import choose_compute
 from gcdbench.storage.files import check_writable
 
 BYTES_PER_RESULT, BYTES_PER_MODEL = 3 * 10**6, 150 * 10**6
 
 
-def conduct(request: Request) -> tuple[list[Result], list[str]]:
-    """The results of all the request's runs, old and new, and a message for each failure."""
+def conduct(
+    request: Request, narrow: Callable[[Plan], list[Job]] | None = None
+) -> tuple[dict[Job, Result], list[str]]:
+    """The results of the request's runs, old and new, and a message for each failure. `narrow`
+    picks the jobs to do."""
     slurm, results = request.slurm, request.results
     if slurm is None:
         request, devices = _on_this_machine(request)
@@ -36,8 +40,9 @@ def conduct(request: Request) -> tuple[list[Result], list[str]]:
         devices = ["cpu"]
     compute = choose_compute(devices[0], request.precision)
     plan = make_plan(request, compute, bool(slurm and asks_for_gpus(slurm)))
+    plan.asked = narrow(plan) if narrow else plan.asked
     find = partial(
-        find_done, results=results, any_precision=slurm is not None and request.precision == "auto"
+        find_done, request=request, any_precision=slurm is not None and request.precision == "auto"
     )
     unnamed = set(filter(downloads, plan.jobs))  # A run's name needs its weights and captions.
     done = find([job for job in plan.jobs if job not in unnamed])
@@ -48,23 +53,27 @@ def conduct(request: Request) -> tuple[list[Result], list[str]]:
             check_memory(job, budget)
     print_plan(plan.jobs, companies(pending, budget), budget if slurm is None else None)
     if request.dry_run:
-        return [], plan.failures
+        return {}, plan.failures
 
     _check_room(results, pending, request.save)
     ready = _fetch_what_is_needed(plan)
     done |= find([job for job in ready if job in unnamed])
-    found = {key_of(job): result for job, result in done.items()}
-    if pending := [job for job in ready if job not in done]:
-        if slurm is not None:
-            finished = on_slurm(request, pending, slurm)
-        elif len(devices) > 1:
-            finished = on_devices(request, pending, devices)
-        else:
-            finished = execute(companies(pending, budget), request)
-            plan.failures += finished.failures  # They have been shown already.
-        plan.fail(*finished.failures)
-        found |= finished.results
-    return [found[key] for key in dict.fromkeys(map(key_of, ready)) if key in found], plan.failures
+    finished = Finished({key_of(job): result for job, result in done.items()})
+    pending = [job for job in ready if job not in done]
+    untested = [job for job in done if request.test and not job.problem.is_tested(done[job])]
+    if slurm is not None and (pending or untested):
+        finished.add(on_slurm(request, pending + untested, slurm))
+    elif len(devices) > 1:
+        finished.add(on_devices(request, pending + untested, devices))
+    else:
+        finished.add(execute(companies(pending, budget), request))
+        plan.failures += finished.failures  # They have been shown already.
+        if request.test:
+            add_tests(ready, finished, results)
+    plan.fail(*finished.failures)
+    by_key = {key_of(job): job for job in reversed(ready)}
+    kept = (job for job in ready if by_key[key_of(job)] is job and key_of(job) in finished.results)
+    return {job: finished.results[key_of(job)] for job in kept}, plan.failures
 
 
 def _on_this_machine(request: Request) -> tuple[Request, list[str]]:

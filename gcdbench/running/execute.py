@@ -13,7 +13,7 @@ from gcdbench.errors import GcdbenchError, describe
 from gcdbench.results.schema import Result
 from gcdbench.running.companies import Company
 from gcdbench.running.job import Job
-from gcdbench.running.model import Model
+from gcdbench.running.model import model_of
 from gcdbench.running.naming import key_of, run_of, stored_result
 from gcdbench.running.origin import Origin
 from gcdbench.running.record import record
@@ -39,15 +39,21 @@ class Finished:
         self.failures += other.failures
 
 
-def find_done(jobs: Sequence[Job], results: Path, any_precision: bool = False) -> dict[Job, Result]:
-    """A run that an unfinished one starts from is done only if its model is there too."""
+def find_done(
+    jobs: Sequence[Job], request: Request, any_precision: bool = False
+) -> dict[Job, Result]:
+    """A run is done only with its model, if it is still to be tested or built upon."""
+    results = request.results
     done = {job: found for job in jobs if (found := stored_result(job, results, any_precision))}
     for job in sorted(jobs, key=lambda job: -len(list(job.lineage()))):
-        if job not in done and job.start and (start := done.get(job.start)):
-            try:
-                SavedModel.load(start.run.local_files(results), start.run.id)
-            except GcdbenchError:
-                del done[job.start]
+        is_untested = request.test and job in done and not job.problem.is_tested(done[job])
+        needed = [job, job.regrouped] if is_untested else []
+        for each in (*needed, job.start):
+            if each in done and (each in needed or job not in done):
+                try:
+                    SavedModel.load(done[each].run.local_files(results), done[each].run.id)
+                except GcdbenchError:
+                    del done[each]
     return done
 
 
@@ -145,13 +151,12 @@ class _Execution:
 
     def _heritage(self, start: Job) -> Heritage:
         if start not in self._heritages:
-            run, results = run_of(start), self._request.results
+            results, inputs = self._request.results, start.problem.inputs
             if not (result := stored_result(start, results)):
                 raise GcdbenchError(f"it needs {start.label}, which has no result.")
-            saved = SavedModel.load(run.local_files(results), run.id)
-            model = Model(run, saved, start.method_type, start.new_context())
-            features = cache(lambda: model.features_of(start.problem.inputs).cpu())
-            self._heritages[start] = Heritage(saved.state, features, result.cold_seconds or 0.0)
+            model = model_of(start, results, inputs)
+            features = cache(lambda: model.features_of(inputs).cpu())
+            self._heritages[start] = Heritage(model.state, features, result.cold_seconds or 0.0)
         return self._heritages[start]
 
 

@@ -10,7 +10,7 @@ from gcdbench.data.catalogue import NAMES, load_dataset
 from gcdbench.data.image_files import FileImages
 from gcdbench.data.names import as_text
 from gcdbench.data.presets import find_preset
-from gcdbench.data.splits import Split, make_split, subsample
+from gcdbench.data.splits import UNSCORED, Split, make_split, subsample
 from gcdbench.data.spreadsheets import to_csv
 from gcdbench.errors import GcdbenchError
 from gcdbench.results.matching import match
@@ -26,30 +26,31 @@ def export(path: Path, output: Path, data: Path | None = None, **model_options: 
     if (suffix := output.suffix.lower()) not in (".csv", ".npz"):
         raise GcdbenchError(f"--output must end in .csv or .npz, and {output} does not.")
     result = read_result(path)
-    remembered = Origin.load(path.with_suffix("")).data
-    place = data or (Path(remembered) if remembered else None)
+    origin = Origin.load(path.with_suffix("")).moved({"data": str(data)} if data else {})
+    place, images = (Path(each) if each else None for each in (origin.data, origin.images))
     if place and output.exists() and place.exists() and output.samefile(place):
         raise GcdbenchError(f"{output} is the run's own data set. Give another --output.")
-    split = _split_of(result, place)
+    split = _split_of(result, place, images)
     content = (
-        _table(path, result, split, place)
+        _table(
+            path, result, split, images or (place.parent if place and place.is_file() else place)
+        )
         if suffix == ".csv"
         else _features(path, split, model_options)
     )
     write_output(output, content)
 
 
-def _split_of(result: Result, place: Path | None) -> Split:
+def _split_of(result: Result, place: Path | None, images: Path | None) -> Split:
     record = result.run.data
     if (name := record.dataset.removesuffix("-unofficial")) in NAMES:
         dataset = load_dataset(name, place)
     elif place and place.exists():
-        dataset = load_dataset(place)
+        dataset = load_dataset(place, images)
     else:
         raise GcdbenchError(f"Say where the data set {record.dataset} is now, with --data PATH.")
     if dataset.fingerprint == record.dataset_fingerprint:
-        changed: dict[str, Any] = record.changed
-        whole = make_split(dataset, record.protocol, **changed)
+        whole = make_split(dataset, record.protocol, **record.overrides)
         split = subsample(whole, find_preset(result.run.preset, dataset))
         if split.fingerprint == record.split_fingerprint:
             return split
@@ -63,6 +64,7 @@ def _table(path: Path, result: Result, split: Split, place: Path | None) -> byte
     if not (predictions := path.with_suffix("") / FILE_NAME).is_file():
         raise GcdbenchError(f"There is no {predictions}. It stays on the machine that did the run.")
     clusters, targets = load_clusters(predictions, split), split.targets[~split.labelled_mask]
+    clusters, targets = clusters[split.scored], targets[split.scored]
     matched = match(clusters, targets)
     if abs(100 * np.mean(matched == targets) - result.metrics.standard.all) > 1e-9:
         raise GcdbenchError(f"{predictions} has changed: it no longer gives the stored score.")
@@ -78,7 +80,7 @@ def _table(path: Path, result: Result, split: Split, place: Path | None) -> byte
             ).as_posix()
         )
 
-    columns = (split.unlabelled, targets, clusters, matched)
+    columns = (split.unlabelled[split.scored], targets, clusters, matched)
     rows = (
         (index, file(index), names[target], cluster, names.get(best, ""), int(best == target))
         for index, target, cluster, best in zip(*(c.tolist() for c in columns), strict=True)
@@ -87,6 +89,7 @@ def _table(path: Path, result: Result, split: Split, place: Path | None) -> byte
 
 
 def _features(path: Path, split: Split, model_options: dict[str, Any]) -> bytes:
+    split = split.keep(split.targets != UNSCORED)
     with borrowed_process():
         from gcdbench.running.model import open_model
         from gcdbench.running.problem import inputs_of

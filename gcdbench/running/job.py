@@ -88,9 +88,13 @@ class Job:
         return f"{self.regrouped.name} + {own}" if self.regrouped else own
 
     @property
+    def row(self) -> str:
+        """Its name in a table."""
+        return self.name + "".join(f" {key}={value}" for key, value in self.changed.items())
+
+    @property
     def label(self) -> str:
-        changes = "".join(f" {key}={value}" for key, value in self.changed.items())
-        return f"{self.name}{changes} (seed {self.seed})"
+        return f"{self.row} (seed {self.seed})"
 
     @cached_property
     def resolution(self) -> int:

@@ -21,6 +21,7 @@ from gcdbench.running.memory import find_budget
 from gcdbench.running.naming import key_of
 from gcdbench.running.plan import make_plan
 from gcdbench.running.request import Request
+from gcdbench.running.testing import add_tests
 from gcdbench.runtime.compute import Compute, choose_compute
 from gcdbench.runtime.console import console
 from gcdbench.runtime.process import borrowed_process
@@ -70,7 +71,7 @@ class Parcel:
         jobs = [job for job in make_plan(request, compute).jobs if key_of(job) in self.keys]
         if len(jobs) < len(self.keys):
             raise GcdbenchError("Its data, weights or code differ from the plan's.")
-        done = {key_of(job): result for job, result in find_done(jobs, request.results).items()}
+        done = {key_of(job): result for job, result in find_done(jobs, request).items()}
         # The first process decides, since all must make the same calls in the same order.
         budget = find_budget(compute, request.memory, seat.neighbours)
         done, budget = compute.gather(done)[0], min(compute.gather(budget), key=lambda b: b.device)
@@ -78,6 +79,8 @@ class Parcel:
         finished.add(
             execute(companies([j for j in jobs if key_of(j) not in done], budget), request)
         )
+        if request.test and not compute.rank:
+            add_tests(jobs, finished, request.results)
         return finished
 
 

@@ -27,6 +27,8 @@ from gcdbench.data.given_images import given_images
 from gcdbench.errors import GcdbenchError, describe
 from gcdbench.results.schema import Run
 from gcdbench.results.store import read_result
+from gcdbench.running.job import Job
+from gcdbench.running.naming import run_of
 from gcdbench.running.origin import Origin
 from gcdbench.running.solve import checked_clusters
 from gcdbench.runtime.compute import choose_compute
@@ -63,9 +65,12 @@ class Model:
     def predict(self, images: Any) -> NDArray[np.int64]:
         """Each image's cluster, numbered as in the run's predictions. `name` says what one is."""
         with borrowed_process():
-            features = self.features_of(self._inputs(images))
-            with self._in_its_code(), torch.no_grad():
-                answer = self._method.predict(features)
+            return self.clusters_of(self._inputs(images))
+
+    def clusters_of(self, inputs: Inputs) -> NDArray[np.int64]:
+        features = self.features_of(inputs)
+        with self._in_its_code(), torch.no_grad():
+            answer = self._method.predict(features)
         saved, own = self._saved, checked_clusters(answer, len(features), "predict").tolist()
         numbers = dict(zip(saved.centres.clusters.tolist(), saved.numbers.tolist(), strict=True))
         spare = max(*numbers.values(), len(saved.about.known_names))  # For one that stayed empty.
@@ -78,7 +83,7 @@ class Model:
 
     def is_known(self, cluster: int) -> bool:
         """Whether the cluster stands for a class that had labels."""
-        return cluster in self._labelled_classes
+        return cluster in self.labelled_classes
 
     def features_of(self, inputs: Inputs) -> Tensor:
         count = len(inputs.items.keys if isinstance(inputs.items, ImageSet) else inputs.items)
@@ -93,8 +98,17 @@ class Model:
             seed_globals(self._run.seed, "assign")
             return method.embed().float()
 
+    @property
+    def state(self) -> dict[str, Tensor]:
+        return self._saved.state
+
+    @property
+    def placement(self) -> str:
+        has_own = self._method_type.predict is not Method.predict
+        return "the method's own classifier" if has_own else "the nearest cluster mean"
+
     @cached_property
-    def _labelled_classes(self) -> set[int]:
+    def labelled_classes(self) -> set[int]:
         return set(self._saved.labels.tolist()) - {-1}
 
     @property
@@ -147,6 +161,14 @@ class Model:
         return self._context.inputs.beside(within_float32(rows))
 
 
+def model_of(job: Job, results: Path, inputs: Inputs) -> Model:
+    """A finished job's model, which shares its frozen weights with `inputs`."""
+    run, context = run_of(job), replace(job.new_context(), inputs=inputs)
+    source = model_of(job.regrouped, results, inputs) if job.regrouped else None
+    saved = SavedModel.load(run.local_files(results), run.id)
+    return Model(run, saved, job.method_type, context, source)
+
+
 def open_model(
     path: Path, device: str = "auto", method: str | None = None, **places: str | None
 ) -> Model:
@@ -177,7 +199,7 @@ def open_model(
         if name := run.captions.encoder:
             digest = run.captions.encoder_sha256
             context.retriever = _same_weights(name, digest, origin.retriever, "--retriever")
-    method_type = _method_type(about.method, (None if source else method) or origin.method)
+    method_type = find_method(about.method, (None if source else method) or origin.method)
     if about.code != code_of(method_type).fingerprint(run.settings.values()):
         if not method:
             raise GcdbenchError(
@@ -203,7 +225,7 @@ def _same_weights(name: str, sha256: str, place: str | None, option: str) -> Bac
     return backbone
 
 
-def _method_type(name: str, file: str | None) -> type[Method]:
+def find_method(name: str, file: str | None) -> type[Method]:
     registry = Registry()
     if not (Path(file).expanduser().is_file() if file else name in registry.names):
         raise GcdbenchError(f"The code of {name} is not here. Give its file with --method FILE.")

@@ -28,15 +28,15 @@ from gcdbench.training.loggers import check_installed
 class Plan:
     request: Request
     failures: list[str] = field(default_factory=list)
-    _jobs: dict[Job, None] = field(default_factory=dict)
+    asked: list[Job] = field(default_factory=list)
 
     @property
     def jobs(self) -> list[Job]:
-        return list(self._jobs)
+        """Those asked for, each after the run that it starts from."""
+        return list({each: None for job in self.asked for each in [*job.lineage()][::-1]})
 
     def add(self, jobs: Iterable[Job]) -> None:
-        """Each after the run that it starts from."""
-        self._jobs |= {each: None for job in jobs for each in [*job.lineage()][::-1]}
+        self.asked = list(dict.fromkeys([*self.asked, *jobs]))
 
     def fail(self, *messages: str) -> None:
         for message in messages:
@@ -62,6 +62,8 @@ def make_plan(request: Request, compute: Compute, on_gpus: bool = False) -> Plan
     plan = Plan(request)
     if request.preset is not None and request.preset not in PRESETS:
         raise unknown("preset", request.preset, PRESETS)
+    if request.test and not request.save:
+        raise GcdbenchError("--test places images by each run's model, so leave out --no-save.")
     check_installed(request.log)
     methods = Methods(request, plan.containing, plan.failures)
     backbones = [find_backbone(name) for name in dict.fromkeys(request.backbone)]
@@ -144,4 +146,9 @@ def _problems(request: Request, compute: Compute, on_gpus: bool) -> Iterator[Pro
                     f"classes and {most:,} images. The closest valid value is "
                     f"{min(max(request.k, least), most)}."
                 )
-            yield Problem(split, preset, compute, name)
+            problem = Problem(split, preset, compute, name)
+            if request.test:  # Reads and checks the held-out images, before any work.
+                notice(
+                    f"{dataset.name} has {len(problem.held_out.dataset.keys):,} held-out images."
+                )
+            yield problem

@@ -13,9 +13,12 @@ from gcdbench.backbones.catalogue import Backbone
 from gcdbench.backbones.inputs import Inputs
 from gcdbench.backbones.loader import ImageSet
 from gcdbench.data.dataset import Dataset, Images
+from gcdbench.data.held_out import held_out_split
 from gcdbench.data.presets import Preset
-from gcdbench.data.splits import Split
+from gcdbench.data.splits import Split, base_protocol
+from gcdbench.results.schema import Result
 from gcdbench.runtime.compute import Compute
+from gcdbench.storage.files import fingerprint
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +57,22 @@ class Problem:
         """The task position of each image of `split.unlabelled`."""
         return np.argsort(self.order)[~self.split.labelled_mask]
 
+    @cached_property
+    def held_out(self) -> Split:
+        return held_out_split(self.split, self.preset)
+
+    @cached_property
+    def held_out_fingerprint(self) -> str:
+        return fingerprint(self.held_out.dataset.fingerprint, self.held_out.fingerprint)
+
+    def is_tested(self, result: Result) -> bool:
+        return result.test is not None and result.test.fingerprint == self.held_out_fingerprint
+
     def setup(self, backbone: Backbone) -> Setup:
         split = self.split
         return Setup(
             self.dataset.tuned_as,
-            split.protocol,
+            base_protocol(split.protocol),
             self.preset.name,
             backbone.name,
             split.only_new,

@@ -21,7 +21,7 @@ from gcdbench.results.matching import match, name_known_clusters
 from gcdbench.results.metrics import accuracy, evaluate
 from gcdbench.results.predictions import FILE_NAME, write_predictions
 from gcdbench.results.schema import Cost, Result, now
-from gcdbench.results.store import keep_out_of_git, save_result
+from gcdbench.results.store import keep_out_of_git, read_result, save_result
 from gcdbench.running.job import Job
 from gcdbench.running.naming import run_of
 from gcdbench.running.origin import Origin
@@ -56,6 +56,7 @@ def record(job: Job, solution: Solution, results: Path, origin: Origin, save: bo
         run=run_of(job),
         changed=job.changed,
         notes=solution.notes,
+        start_views=next((each.bank for each in [*job.lineage()][1:] if each.bank), None),
         shortened=_shortened(job.regrouped or job),
         clusters=answer.k or job.granted_k or len(answer.clusters.unique()),
         occupied_clusters=len(np.unique(solution.clusters)),
@@ -75,6 +76,10 @@ def record(job: Job, solution: Solution, results: Path, origin: Origin, save: bo
         hardware=hardware(compute),
         finished=now(),
     )
+    with suppress(GcdbenchError):  # It may have run again, for a curve or a model.
+        earlier = read_result(result.run.path(results))
+        test = earlier.test if earlier.metrics == result.metrics else None
+        result = result.model_copy(update={"chosen": earlier.chosen, "test": test})
     # The result goes last: once it exists, the run counts as done.
     folder = result.run.local_files(results)
     keep_out_of_git(folder)
@@ -151,7 +156,9 @@ def _library_versions() -> dict[str, str]:
 def _sample(job: Job, solution: Solution, features: NDArray[np.float32] | None) -> samples.Sample:
     split, items = job.problem.split, job.problem.dataset.items
     targets = split.targets[~split.labelled_mask]
-    chosen = np.random.RandomState(0).permutation(len(targets))[: samples.POINTS]
+    scored = np.flatnonzero(split.scored)
+    chosen = np.random.RandomState(0).permutation(scored)[: samples.POINTS]
+    matched = match(solution.clusters[scored], targets[scored])[np.searchsorted(scored, chosen)]
     shown = chosen[: samples.PICTURES if isinstance(items, Images) else 0]
     size = (samples.PICTURE_SIDE, samples.PICTURE_SIDE)
     pictures = []
@@ -164,7 +171,7 @@ def _sample(job: Job, solution: Solution, features: NDArray[np.float32] | None) 
         if features is None
         else features[chosen].astype(np.float16),
         targets[chosen],
-        match(solution.clusters, targets)[chosen],
+        matched,
         np.array(split.class_names),
         np.array(pictures, np.uint8),
         np.array([retrieved.texts[row] if retrieved else [] for row in rows], np.str_),

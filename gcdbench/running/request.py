@@ -15,7 +15,7 @@ def comma_list(text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
-def _several(value: Any) -> list[Any]:
+def several(value: Any) -> list[Any]:
     """One value, several, or several joined by commas. A path may have commas of its own."""
     if isinstance(value, str) and not os.path.exists(value):
         return comma_list(value)
@@ -26,7 +26,7 @@ def _option(default: Any, help: str, metavar: str | None = None, **limits: Any) 
     return Field(default, description=help, json_schema_extra={"metavar": metavar}, **limits)
 
 
-Names = Annotated[list[str], BeforeValidator(lambda value: list(map(str, _several(value))))]
+Names = Annotated[list[str], BeforeValidator(lambda value: list(map(str, several(value))))]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -35,9 +35,9 @@ class Request(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    dataset: Annotated[list[str | Path], BeforeValidator(_several)] = _option(
+    dataset: Annotated[list[str | Path], BeforeValidator(several)] = _option(
         ["digits"],
-        "A name (see `list datasets`), a folder of class folders, or an .npz.",
+        "A name (see `list datasets`), class folders, a .csv or .parquet list, or an .npz.",
         "NAME|PATH",
         min_length=1,
     )
@@ -45,12 +45,15 @@ class Request(BaseModel):
         [], "Names (see `list methods`) or .py files. Default: all that apply.", "A,B"
     )
     protocol: Names = _option(
-        ["standard"], "standard, fewshot, ncd, longtail or longtail10.", "NAME", min_length=1
+        ["standard"],
+        "standard, fewshot, ncd, longtail, longtail10 or validation.",
+        "NAME",
+        min_length=1,
     )
     preset: str | None = _option(
         None, "paper, fast or quick. Default: quick for digits and for images on a CPU.", "NAME"
     )
-    seeds: Annotated[list[Seed], BeforeValidator(_several)] = _option(
+    seeds: Annotated[list[Seed], BeforeValidator(several)] = _option(
         [0], "Training seeds.", "0,1,2", min_length=1
     )
     backbone: Names = _option([], "See `list backbones`. Default: each method's own.", "NAME|FILE")
@@ -72,7 +75,9 @@ class Request(BaseModel):
     assign: Names = _option(
         [], "Also cluster each trained run's features with these frozen methods.", "A,B"
     )
-    data: Path | None = _option(None, "A local copy of a named data set.")
+    data: Path | None = _option(
+        None, "A local copy of a named data set, or the folder of a list's files."
+    )
     results: Path = _option(Path("results"), "The folder of result files.")
     known_classes: int | str | None = _option(
         None, "Override the protocol's known classes: a count, or their names.", "N|A,B"
@@ -98,6 +103,7 @@ class Request(BaseModel):
         lt=1e6,
     )
     curve: bool = _option(False, "Score every epoch, for curves and `table --oracle`.")
+    test: bool = _option(False, "Also score the held-out images, on a board of their own.")
     save: bool = _option(True, "Save each run's model beside its result.")
     log: Names = _option([], "Send the curves to these as the run goes.", "tensorboard|wandb")
     slurm: dict[str, Any] | None = _option(
