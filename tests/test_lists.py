@@ -62,7 +62,7 @@ def test_its_columns_fix_the_split_and_the_held_out_images(frame, name, cli):
         (lambda f: f.rename(columns={"file": "Path", "labelled": " Labeled"}), {}),
         (lambda f: f.assign(file=f.file.str.replace("/", "\\")), {}),
         (lambda f: f.assign(file=[str(Path(p).absolute()) for p in f.file]), {}),
-        (lambda f: f.assign(labelled=f.labelled.astype(float)), {}),
+        (lambda f: f.assign(labelled=f.labelled.astype(float)), {"float_format": "%.2E"}),
         (lambda f: f.assign(labelled=f.labelled.map({True: "x", False: ""})), {}),
         (lambda f: f.assign(split=f.split.map({"train": "Training ", "test": "VAL"})), {}),
     ],
@@ -95,6 +95,7 @@ def test_files_are_found_from_data_and_the_run_remembers_that(frame, tmp_path):
         ("file", "photos/a/../a/00.png", "line 5: .* is listed already"),
         ("file", "photos/a/gone.png", "1 of 60 listed files"),
         ("labelled", "maybe", "line 5: labelled is 'maybe'"),
+        ("labelled", "", "line 5: labelled is ''"),
         ("split", "unlabelled", "line 5: split is 'unlabelled'"),
         ("split", "", "line 5: split is ''"),
     ],
@@ -103,6 +104,12 @@ def test_a_faulty_row_is_named(frame, column, value, cause):
     frame = frame.astype(str)
     frame.loc[3, column] = value
     with pytest.raises(gcdbench.GcdbenchError, match=cause):
+        split_of(frame)
+
+
+def test_a_curly_apostrophe_makes_no_second_class(frame):
+    frame.loc[:1, "label"] = ["Ross's gull", "Ross\N{RIGHT SINGLE QUOTATION MARK}s gull"]
+    with pytest.raises(gcdbench.GcdbenchError, match="Spell one class one way"):
         split_of(frame)
 
 

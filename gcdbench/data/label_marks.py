@@ -22,6 +22,7 @@ _NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)([.,]\d*)?(e[+-]?\d{1,3})?", re.IGNORECA
 # 1.10 may be a code, 1.000 a thousand and 2E1 a name. These can be nothing but a whole number.
 _PLAINLY_WHOLE = re.compile(r"[+-]?\d+([.,](?!000$)0*|(\.\d*)?e\+\d+|\.\d+e\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 
 def is_missing_mark(text: str) -> bool:
@@ -41,8 +42,9 @@ class OneSpelling:
 
     def __call__(self, raw: str) -> str:
         label = " ".join(normalize("NFC", raw).split())
-        # What two spellings share: no case, letter width, full stop or unseen mark.
-        plain = "".join(filter(str.isprintable, normalize("NFKC", label))).casefold().rstrip(".")
+        # What two spellings share: no case, letter width, full stop, curl or unseen mark.
+        plain = "".join(filter(str.isprintable, normalize("NFKC", label).translate(_STRAIGHT)))
+        plain = plain.casefold().rstrip(".")
         if (first := self._first.setdefault(plain, label)) != label:
             raise GcdbenchError(
                 f"{self._source} has both '{first}' and '{label}'. Spell one class one way."

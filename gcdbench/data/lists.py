@@ -1,6 +1,7 @@
 """A data set as a CSV or parquet list of files and labels, which may fix its own split."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from unicodedata import normalize
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gcdbench.data.dataset import Contents, Dataset
 from gcdbench.data.folders import is_image_name
@@ -23,23 +25,10 @@ _OPTIONAL = (
     ("labelled", "labeled", "is_labelled", "is_labeled", "is labelled", "labelled?", "labeled?"),
     ("split", "subset", "set", "partition"),
 )
-_YES = (
-    "1",
-    "1.0",
-    "1,0",
-    "1.00",
-    "1,00",
-    "true",
-    "t",
-    "yes",
-    "y",
-    "x",
-    "wahr",
-    "vrai",
-    "verdadero",
-)
-_NO = ("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n", "", "falsch", "faux", "falso")
+_YES = ("1", "true", "t", "yes", "y", "x", "wahr", "vrai", "verdadero")
+_NO = ("0", "false", "f", "no", "n", "falsch", "faux", "falso")
 _ANSWERS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+_DECIMALS = re.compile(r"(?<=^[01])([.,]0*)?(e\+?0+)?$")
 _SPLITS = (
     dict.fromkeys(("train", "training", "trainval"), "train")
     | dict.fromkeys(("test", "testing"), "test")
@@ -74,16 +63,13 @@ def load_list(path: Path, folder: Path | None = None) -> Dataset:
     labels, names, images = _contents(training, path)
     if len(names) < 2:
         raise GcdbenchError(f"{path} needs training images of two classes, and has {len(names)}.")
-    labelled = None
-    if training[0].labelled is not None:
-        labelled = np.array([_meaning(r, r.labelled or "", "labelled", _ANSWERS) for r in training])
     return Dataset(
         as_text(path.stem),
         labels,
         names,
         images,
         read_held_out=partial(_contents, held_out, path) if held_out else None,
-        labelled=labelled,
+        labelled=None if training[0].labelled is None else _labelled(training),
     )
 
 
@@ -138,8 +124,15 @@ def _with_paths(rows: Sequence[_Row], folder: Path) -> list[_Row]:
     return found
 
 
+def _labelled(rows: Sequence[_Row]) -> NDArray[np.bool_]:
+    """A blank means no only where the others are all ticks. Beside a 0, it is a gap."""
+    said = [_meaning(row, row.labelled, "labelled", _ANSWERS) for row in rows if row.labelled]
+    answers = _ANSWERS | ({"": False} if all(said) else {})
+    return np.array([_meaning(row, row.labelled or "", "labelled", answers) for row in rows])
+
+
 def _meaning(row: _Row, text: str, column: str, meanings: Mapping[str, T]) -> T:
-    if (key := normalize("NFKC", text).casefold()) not in meanings:
+    if (key := _DECIMALS.sub("", normalize("NFKC", text).casefold())) not in meanings:
         valid = "1 or 0, or true or false" if column == "labelled" else "train, val or test"
         raise GcdbenchError(f"{row.place}: {column} is '{text}', and must be {valid}.")
     return meanings[key]
