@@ -14,6 +14,12 @@ Datasets = Annotated[list[str] | None, option("Only these data sets.", metavar="
 Protocols = Annotated[list[str] | None, option("Only these protocols.", metavar="A,B")]
 Presets = Annotated[list[str] | None, option("Only these presets.", metavar="A,B")]
 Backbones = Annotated[list[str] | None, option("Only these backbones.", metavar="A,B")]
+Methods = Annotated[
+    list[str] | None, option("Only these methods or rows.", "--methods", "--method", metavar="A,B")
+]
+Board = Annotated[
+    str, option("Only tables with this in their title, such as 'true K'.", metavar="TEXT")
+]
 Metric = Annotated[
     str,
     option("standard, balanced, two-matchings, pinned, nmi, ari or clustering.", metavar="NAME"),
@@ -30,10 +36,8 @@ def table(
     protocol: Protocols = None,
     preset: Presets = None,
     backbone: Backbones = None,
-    methods: Annotated[
-        list[str] | None,
-        option("Only these methods or rows.", "--methods", "--method", metavar="A,B"),
-    ] = None,
+    methods: Methods = None,
+    board: Board = "",
     metric: Metric = "standard",
     oracle: Annotated[
         bool, option("Add each run's best-NEW epoch, picked with the hidden labels.", "--oracle")
@@ -44,8 +48,29 @@ def table(
     all_engines: Annotated[
         bool, option("Add earlier releases' results that newer ones replaced.", "--all-engines")
     ] = False,
+    row: Annotated[
+        list[str] | None,
+        option(
+            "Show this row, as in 'simgcd lr=0.05 as Ours'. Repeat it, in the order you want.",
+            metavar="'ROW[ as NAME]'",
+        ),
+    ] = None,
+    highlight: Annotated[list[str] | None, option("Highlight this row.", metavar="ROW")] = None,
+    mean: Annotated[bool, option("Add the mean over the data sets.", "--mean")] = False,
+    ablation: Annotated[
+        bool, option("Give each setting that varies a column, with ticks.", "--ablation")
+    ] = False,
+    column: Annotated[
+        list[str] | None,
+        option("Place and rename a setting of the ablation.", metavar="'KEY[ as NAME]'"),
+    ] = None,
+    compact: Annotated[
+        bool, option("Leave out Px, Steps, Seeds, Time and the splits' sizes.", "--compact")
+    ] = False,
+    caption: Annotated[str, option("The table's caption.", metavar="TEXT")] = "",
+    label: Annotated[str, option("The LaTeX label, such as tab:main.", metavar="NAME")] = "",
 ) -> None:
-    """Print the leaderboard of a results folder."""
+    """Print the leaderboard of a results folder, or a table for a paper."""
     options = report.Options(
         datasets=dataset or (),
         protocols=protocol or (),
@@ -57,8 +82,17 @@ def table(
         published=published,
         all_engines=all_engines,
         local_files=results.expanduser(),
+        board=board,
+        rows=row or (),
+        highlight=highlight or (),
+        mean=mean,
+        ablation=ablation,
+        columns=column or (),
+        compact=compact,
+        caption=caption,
+        label=label,
     )
-    found = api.load_results(results) if published else _load(results)
+    found = api.load_results(results) if published else load_folder(results)
     entries = report.select_entries(found, options)
     text = report.write(entries, format, options)
     if not entries:
@@ -93,10 +127,10 @@ def compare(
         backbones=backbone or (),
         metric=metric,
     )
-    emit(paired(_load(results), first, second, options))
+    emit(paired(load_folder(results), first, second, options))
 
 
-def _load(results: Path) -> api.Results:
+def load_folder(results: Path) -> api.Results:
     if not results.expanduser().is_dir():
         raise GcdbenchError(
             f"There is no folder {results}. Run something first, or give --results DIR."

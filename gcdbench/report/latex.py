@@ -3,14 +3,57 @@
 import unicodedata
 from collections.abc import Sequence
 
-from gcdbench.report.grid import LEGEND, MISSING, PLUS_MINUS, Cell, Grid
+from gcdbench.report.ablation import TICK
+from gcdbench.report.grid import DATASETS_ACROSS, MISSING, PLUS_MINUS, Cell, Grid
+from gcdbench.report.options import Options
+
+# The package of each command, and what stands in for it so that booktabs alone will do.
+_OPTIONAL = {
+    r"\resizebox": ("graphicx", "[3]{#3}"),
+    r"\rowcolor": ("colortbl", "[2][]{}"),
+    r"\checkmark": ("amssymb", r"{$\surd$}"),
+}
 
 
-def to_latex(grids: Sequence[Grid]) -> str:
-    return "\n".join(["% Needs \\usepackage{booktabs}.", *map(_table, grids)])
+def to_latex(grids: Sequence[Grid], options: Options) -> str:
+    tables = [
+        _table(grid, options.label + f"-{number}" * bool(options.label and number > 1), options)
+        for number, grid in enumerate(grids, 1)
+    ]
+    used = [package for name, (package, _) in _OPTIONAL.items() if name in "".join(tables)]
+    return "\n".join([f"% Needs \\usepackage{{{','.join(['booktabs', *used])}}}.", *tables])
 
 
-def _table(grid: Grid) -> str:
+def _table(grid: Grid, label: str, options: Options) -> str:
+    tabular = _tabular(grid)
+    if options.is_for_paper or len(grid.datasets) > DATASETS_ACROSS:
+        shrunk = r"\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi"
+        tabular = f"\\sbox0{{%\n{tabular}}}\n{shrunk}"
+    notes = [f"$^{{{n}}}${_escape(note)}." for note, n in grid.note_numbers.items()]
+    notes += [_escape(note) for note in (grid.legend.format("underlined"), *grid.footnotes)]
+    caption = rf"\caption{{{_escape(grid.caption or f'{grid.title}.')}}}"
+    body = "\n".join([caption, *[rf"\label{{{label}}}"] * bool(label), tabular])
+    fits_a_column = options.compact and len(grid.datasets) == 1
+    environment = "table" if fits_a_column else "table*"
+    return "\n".join(
+        [
+            rf"\begin{{{environment}}}[t]",
+            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+            *(
+                rf"\providecommand{{{name}}}{stand_in}"
+                for name, (_, stand_in) in _OPTIONAL.items()
+                if name in "".join([body, *notes])
+            ),
+            body,
+            r"\par\smallskip\parbox{\linewidth}{\scriptsize",
+            *notes,
+            "}",
+            f"\\end{{{environment}}}\n",
+        ]
+    )
+
+
+def _tabular(grid: Grid) -> str:
     def cell_text(cell: Cell) -> str:
         text = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}")[cell.rank].format(_escape(cell.text))
         return text + (cell.spread and rf"{{\tiny$\pm${cell.spread}}}")
@@ -24,31 +67,29 @@ def _table(grid: Grid) -> str:
     body = []
     for line in grid.lines:
         cells = [cell_text(cell) for cell in line.cells]
+        if line.is_highlighted:
+            cells[0] = rf"\rowcolor[gray]{{0.9}}\textbf{{{cells[0]}}}"
         cells[0] += f"$^{{{numbers[line.notes]}}}$" if line.notes else ""
         body += [r"\midrule"] * line.starts_backbone + [" & ".join(cells) + r" \\"]
-    notes = [f"$^{{{n}}}${_escape(note)}." for note, n in numbers.items()]
-    notes += [_escape(note) for note in (LEGEND.format("underlined"), *grid.footnotes)]
+    alignment = "".join("r" if c.numeric else "c" if c.is_setting else "l" for c in grid.columns)
     return "\n".join(
         [
-            r"\begin{table*}[t]",
-            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-            rf"\caption{{{_escape(grid.title)}.}}",
-            rf"\begin{{tabular}}{{{''.join('r' if c.numeric else 'l' for c in grid.columns)}}}",
+            rf"\begin{{tabular}}{{{alignment}}}",
             r"\toprule",
             " & ".join(groups) + r" \\",
             rules,
-            " & ".join(column.heading for column in grid.columns) + r" \\",
+            " & ".join(_escape(column.heading) for column in grid.columns) + r" \\",
             *body,
             r"\bottomrule",
             r"\end{tabular}",
-            r"\par\smallskip\parbox{\linewidth}{\scriptsize",
-            *notes,
-            "}",
-            "\\end{table*}\n",
         ]
     )
 
 
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
 _SPECIAL = {
     **{char: rf"\{char}" for char in "&%$#_{}"},
     **{char: f"{{{char}}}" for char in "[]*`"},  # Else they would continue the \\ before them.
@@ -61,6 +102,17 @@ _SPECIAL = {
     '"': "''",
     PLUS_MINUS: r"$\pm$",
     MISSING: "--",
+    TICK: r"\checkmark{}",
+    "\N{EM DASH}": r"\textemdash{}",
+    "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+    "\N{DAGGER}": r"$\dagger$",
+    "\N{MULTIPLICATION SIGN}": r"$\times$",
+    **{
+        unicodedata.lookup(
+            f"GREEK {'SMALL' if name.islower() else 'CAPITAL'} LETTER {name.replace('mbda', 'mda')}"
+        ): f"$\\{name}$"
+        for name in _GREEK.split()
+    },
 }
 _ACCENTS = dict(
     zip(

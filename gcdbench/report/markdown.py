@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from gcdbench.report.grid import LEGEND, PLUS_MINUS, Cell, Grid
+from gcdbench.report.grid import POINTER, PLUS_MINUS, Cell, Grid, Line
 
 
 def to_markdown(grids: Sequence[Grid]) -> str:
@@ -17,18 +17,24 @@ def _table(grid: Grid) -> str:
             cell.spread and f" {PLUS_MINUS} {cell.spread}"
         )
 
+    def line_texts(line: Line) -> list[str]:
+        first, *others = map(cell_text, line.cells)
+        if line.is_highlighted:
+            first = f"{POINTER} {first}" if grid.columns[0].is_setting else f"**{first}**"
+        return [first, *others, _escape(line.notes)]
+
     header = [
-        f"{c.group} {c.heading}".strip() if len(grid.datasets) > 1 else c.heading
+        f"{c.group} {c.heading}".strip() if grid.heads_groups else c.heading
         for c in grid.columns
     ]
     rows = [
         [*map(_escape, header), "Notes"],
-        [*("--:" if column.numeric else ":--" for column in grid.columns), ":--"],
-        *([*map(cell_text, line.cells), _escape(line.notes)] for line in grid.lines),
+        [*("--:" if c.numeric else ":-:" if c.is_setting else ":--" for c in grid.columns), ":--"],
+        *map(line_texts, grid.lines),
     ]
     width = len(grid.columns) + any(line.notes for line in grid.lines)
     table = "\n".join(f"| {' | '.join(row[:width])} |" for row in rows)
-    footnotes = _escape(" ".join([LEGEND.format("italic"), *grid.footnotes]))
+    footnotes = _escape(" ".join([grid.legend.format("italic"), *grid.footnotes]))
     return f"### {_escape(grid.heading)}\n\n{table}\n\n{footnotes}\n"
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gcdbench.report.entries import ORACLE, Board, Data, Entry
+from gcdbench.report.headings import chosen_datasets
 from gcdbench.report.names import split_at_commas
 from gcdbench.report.options import ACCURACIES, Options
 
@@ -20,14 +21,12 @@ REMARKS = {
 
 
 def quoted_entries(ours: Sequence[Entry], options: Options) -> list[Entry]:
-    """Figures for our columns that use a published split, or all of them if we have no results."""
     with Path(__file__).with_name("published.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     named = {name.removesuffix(" (quoted)") for name in split_at_commas(options.methods, set())}
+    named |= {text.partition(" ")[0] for text in options.rows}
     rows = [row for row in rows if ":" not in row["method"] or row["method"] in named]
-    columns = {(e.board, e.data) for e in ours if e.board.k == "true" and not e.board.split_changes}
-    if not ours:
-        columns = {(Board(row["protocol"], "paper"), Data(row["dataset"])) for row in rows}
+    columns = _columns(ours, {(row["protocol"], row["dataset"]) for row in rows}, options)
     quoted = [
         _entry(row, board, data)
         for row in rows
@@ -35,6 +34,32 @@ def quoted_entries(ours: Sequence[Entry], options: Options) -> list[Entry]:
         if (board.protocol, data.name) == (row["protocol"], row["dataset"])
     ]
     return [replace(entry, gap=_gap(entry, ours)) for entry in quoted]
+
+
+def _columns(
+    ours: Sequence[Entry], published: set[tuple[str, str]], options: Options
+) -> set[tuple[Board, Data]]:
+    """Ours that use a published split, and beside them each chosen data set that was not run.
+    Where none of our tables could take them, the figures get tables of their own."""
+    columns = {(e.board, e.data) for e in ours if e.board == Board(e.board.protocol, e.board.preset)}
+    chosen = chosen_datasets(options, {entry.data.name for entry in ours}).keys()
+    if ours and not chosen:
+        return columns
+    protocols, presets = (split_at_commas(f, set()) for f in (options.protocols, options.presets))
+    boards = {
+        board
+        for board, data in columns
+        if data.name in chosen
+        and board.protocol in (protocols or {board.protocol})
+        and board.preset in (presets or {board.preset})
+    } or {Board(protocol, "paper") for protocol, _ in published}
+    present = {(board, data.name) for board, data in columns}
+    return columns | {
+        (board, Data(name))
+        for board in boards
+        for name in chosen or {name for _, name in published}
+        if (board, name) not in present
+    }
 
 
 def _entry(row: dict[str, str], board: Board, data: Data) -> Entry:
