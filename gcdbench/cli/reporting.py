@@ -1,5 +1,8 @@
 """The commands that read results: table and compare."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -92,9 +95,9 @@ def table(
         caption=caption,
         label=label,
     )
-    found = api.load_results(results) if published else load_folder(results)
-    entries = report.select_entries(found, options)
-    text = report.write(entries, format, options)
+    with loaded(results, may_be_absent=published) as found:
+        entries = report.select_entries(found, options)
+        text = report.write(entries, format, options)
     if not entries:
         reason = f"There are no results in {results} yet. Try: gcdbench run --dataset digits"
         reason = "No result passes all of these filters." if found or published else reason
@@ -127,12 +130,23 @@ def compare(
         backbones=backbone or (),
         metric=metric,
     )
-    emit(paired(load_folder(results), first, second, options))
+    with loaded(results) as found:
+        emit(paired(found, first, second, options))
 
 
-def load_folder(results: Path) -> api.Results:
-    if not results.expanduser().is_dir():
+@contextmanager
+def loaded(results: Path, may_be_absent: bool = False) -> Iterator[api.Results]:
+    if not may_be_absent and not results.expanduser().is_dir():
         raise GcdbenchError(
             f"There is no folder {results}. Run something first, or give --results DIR."
         )
-    return api.load_results(results)
+    # Curves are millions of objects and no garbage. Searching them takes most of a command's time.
+    gc.disable()
+    try:
+        found = api.load_results(results)
+        gc.freeze()
+        gc.enable()
+        yield found
+    finally:
+        gc.unfreeze()
+        gc.enable()

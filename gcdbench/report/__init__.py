@@ -8,12 +8,13 @@ from gcdbench.report.grid import make_grids
 from gcdbench.report.latex import to_latex
 from gcdbench.report.markdown import to_markdown
 from gcdbench.report.options import PAPER_OPTIONS, Options
+from gcdbench.report.plotting import plot
 from gcdbench.report.records import entries_as_csv, entries_as_json
 from gcdbench.report.selection import select_entries
 from gcdbench.report.terminal import to_terminal
 from gcdbench.results.schema import Result
 
-__all__ = ["FORMATS", "Options", "render", "select_entries", "write"]
+__all__ = ["FORMATS", "Options", "plot", "render", "select_entries", "write"]
 
 FORMATS_FOR_PAPERS = ("rich", "markdown", "latex")
 FORMATS = (*FORMATS_FOR_PAPERS, "csv", "json", "html")

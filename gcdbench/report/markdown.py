@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from gcdbench.report.grid import POINTER, PLUS_MINUS, Cell, Grid, Line
+from gcdbench.report.grid import PLUS_MINUS, POINTER, Cell, Grid, Line
 
 
 def to_markdown(grids: Sequence[Grid]) -> str:
@@ -24,8 +24,7 @@ def _table(grid: Grid) -> str:
         return [first, *others, _escape(line.notes)]
 
     header = [
-        f"{c.group} {c.heading}".strip() if grid.heads_groups else c.heading
-        for c in grid.columns
+        f"{c.group} {c.heading}".strip() if grid.heads_groups else c.heading for c in grid.columns
     ]
     rows = [
         [*map(_escape, header), "Notes"],

@@ -19,7 +19,16 @@ METRICS = {
 }
 AS = " as "  # Between a name and the user's own for it. Row names hold "=", and lists commas.
 PAPER_OPTIONS = ("rows", "highlight", "mean", "ablation", "columns", "compact", "caption", "label")
-_LISTS = ("datasets", "protocols", "presets", "backbones", "methods", "rows", "highlight", "columns")
+_LISTS = (
+    "datasets",
+    "protocols",
+    "presets",
+    "backbones",
+    "methods",
+    "rows",
+    "highlight",
+    "columns",
+)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,9 @@ def _columns(
 ) -> set[tuple[Board, Data]]:
     """Ours that use a published split, and beside them each chosen data set that was not run.
     Where none of our tables could take them, the figures get tables of their own."""
-    columns = {(e.board, e.data) for e in ours if e.board == Board(e.board.protocol, e.board.preset)}
+    columns = {
+        (e.board, e.data) for e in ours if e.board == Board(e.board.protocol, e.board.preset)
+    }
     chosen = chosen_datasets(options, {entry.data.name for entry in ours}).keys()
     if ours and not chosen:
         return columns

@@ -77,7 +77,9 @@ def _in_rows(entries: list[Entry], options: Options) -> list[Entry]:
     kinds = {entry.kind for entry in named}
     if options.published and "quoted" not in kinds:
         twins = {(e.board, e.backbone, e.method) for e in named}
-        named |= {e for e in entries if e.kind == "quoted" and (e.board, e.backbone, e.method) in twins}
+        named |= {
+            e for e in entries if e.kind == "quoted" and (e.board, e.backbone, e.method) in twins
+        }
     if options.oracle and "oracle" not in kinds:
         runs = {result.run.id for entry in named for result in entry.results}
         named |= {e for e in entries if e.kind == "oracle" and e.results[0].run.id in runs}
