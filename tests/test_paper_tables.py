@@ -124,7 +124,7 @@ def test_renamed_rows_stay_marked_and_unranked():
         ("a", {"method_source": "other"}, {"11.0", "22.0"}),
         ("a", {"settings": {"unseen": 1}}, {"11.0", "22.0"}),
         ("a", {"external": True}, {"11.0", "22.0"}),
-        ("simgcd (quoted) [dino]", {"views": 4}, {"80.1", "80.9"}),
+        ("simgcd (quoted) [dino]", {"views": 4}, {"80.1", "79.8"}),
     ],
     ids=str,
 )
@@ -152,6 +152,7 @@ def test_a_compact_table_says_below_what_its_columns_no_longer_do():
         "### Main results.\n\n| Method | CIFAR-100 ALL | CIFAR-100 OLD | CIFAR-100 NEW |\n" in text
     )
     assert all(said in text for said in ("Backbone: DINO.", "1 to 3 seeds", "paper preset"))
+    assert cells(table(*runs, no_spread=True), "ALL") == [["**61.0**"], ["50.0"]]
 
 
 def test_each_of_several_tables_has_its_own_label_and_one_can_be_chosen():

@@ -70,6 +70,9 @@ def table(
     compact: Annotated[
         bool, option("Leave out Px, Steps, Seeds, Time and the splits' sizes.", "--compact")
     ] = False,
+    no_spread: Annotated[
+        bool, option("Leave out the deviation over seeds.", "--no-spread")
+    ] = False,
     caption: Annotated[str, option("The table's caption.", metavar="TEXT")] = "",
     label: Annotated[str, option("The LaTeX label, such as tab:main.", metavar="NAME")] = "",
 ) -> None:
@@ -92,6 +95,7 @@ def table(
         ablation=ablation,
         columns=column or (),
         compact=compact,
+        no_spread=no_spread,
         caption=caption,
         label=label,
     )

@@ -29,6 +29,7 @@ def write(entries: Sequence[Entry], format: str, options: Options) -> str:
         raise unknown("format", format, FORMATS)
     if options.is_for_paper and format not in FORMATS_FOR_PAPERS:
         given = next(name for name in PAPER_OPTIONS if getattr(options, name)).removesuffix("s")
+        given = given.replace("_", "-")
         raise GcdbenchError(f"--{given} is for {', '.join(FORMATS_FOR_PAPERS)}, not for {format}.")
     if format in ("csv", "json"):
         return entries_as_csv(entries) if format == "csv" else entries_as_json(entries)

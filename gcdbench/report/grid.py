@@ -199,7 +199,10 @@ def _score_columns(
     scores = METRICS[options.metric]
     ranks = _ranks([entry for _, entries in groups for entry in entries if entry], scores)
     return [
-        (Column(HEADINGS.get(s, s.upper()), title), [_score_cell(e, s, ranks) for e in entries])
+        (
+            Column(HEADINGS.get(s, s.upper()), title),
+            [_score_cell(e, s, ranks, options) for e in entries],
+        )
         for title, entries in groups
         for s in scores
     ]
@@ -253,10 +256,12 @@ def _ranks(entries: list[Entry], scores: Sequence[str]) -> dict[tuple[Entry, str
     return ranks
 
 
-def _score_cell(entry: Entry | None, score: str, ranks: dict[tuple[Entry, str], int]) -> Cell:
+def _score_cell(
+    entry: Entry | None, score: str, ranks: dict[tuple[Entry, str], int], options: Options
+) -> Cell:
     if entry is None or (mean := entry.mean(score)) is None:
         return Cell(MISSING)
-    spread = entry.spread(score)
+    spread = None if options.no_spread else entry.spread(score)
     return Cell(
         f"{mean:.1f}", "" if spread is None else f"{spread:.1f}", ranks.get((entry, score), 0), mean
     )
@@ -292,7 +297,8 @@ def _footnotes(entries: list[Entry], titles: dict[Data, str], options: Options) 
     seeds = sorted({len(entry.results) for entry in entries} - {0})
     if seeds and seeds[-1] > 1:
         count = f"{seeds[0]} to " * (len(seeds) > 1) + f"{seeds[-1]} "
-        notes.append(f"Mean {PLUS_MINUS} standard deviation over {count * options.compact}seeds.")
+        spread = "" if options.no_spread else f" {PLUS_MINUS} standard deviation"
+        notes.append(f"Mean{spread} over {count * options.compact}seeds.")
     elif seeds and options.compact:
         notes.append("Our figures are from one seed.")
     if options.mean:

@@ -25,10 +25,10 @@ def to_latex(grids: Sequence[Grid], options: Options) -> str:
 
 
 def _table(grid: Grid, label: str, options: Options) -> str:
-    tabular = _tabular(grid)
+    tabular = _tabular(grid, options.is_for_paper)
     if options.is_for_paper or len(grid.datasets) > DATASETS_ACROSS:
         shrunk = r"\ifdim\wd0>\linewidth\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi"
-        tabular = f"\\sbox0{{%\n{tabular}}}\n{shrunk}"
+        tabular = f"\\smallskip\n\\sbox0{{%\n{tabular}}}\n{shrunk}"
     notes = [f"$^{{{n}}}${_escape(note)}." for note, n in grid.note_numbers.items()]
     notes += [_escape(note) for note in (grid.legend.format("underlined"), *grid.footnotes)]
     caption = rf"\caption{{{_escape(grid.caption or f'{grid.title}.')}}}"
@@ -53,10 +53,16 @@ def _table(grid: Grid, label: str, options: Options) -> str:
     )
 
 
-def _tabular(grid: Grid) -> str:
-    def cell_text(cell: Cell) -> str:
+def _tabular(grid: Grid, is_for_paper: bool) -> str:
+    """In a paper's table, figures are centred, and line up whether or not they have a spread."""
+    columns = zip(*(line.cells for line in grid.lines), strict=True)
+    padded = [is_for_paper and any(cell.spread for cell in column) for column in columns]
+
+    def cell_text(cell: Cell, is_padded: bool) -> str:
         text = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}")[cell.rank].format(_escape(cell.text))
-        return text + (cell.spread and rf"{{\tiny$\pm${cell.spread}}}")
+        if cell.spread:
+            return rf"{text}{{\tiny$\pm${cell.spread}}}"
+        return text + r"\hphantom{\tiny$\pm$0.0}" * (is_padded and cell.value is not None)
 
     groups, rules, start = [], "", 1
     for name, span in grid.groups:
@@ -66,12 +72,15 @@ def _tabular(grid: Grid) -> str:
     numbers = grid.note_numbers
     body = []
     for line in grid.lines:
-        cells = [cell_text(cell) for cell in line.cells]
+        cells = list(map(cell_text, line.cells, padded))
         if line.is_highlighted:
             cells[0] = rf"\rowcolor[gray]{{0.9}}\textbf{{{cells[0]}}}"
         cells[0] += f"$^{{{numbers[line.notes]}}}$" if line.notes else ""
         body += [r"\midrule"] * line.starts_backbone + [" & ".join(cells) + r" \\"]
-    alignment = "".join("r" if c.numeric else "c" if c.is_setting else "l" for c in grid.columns)
+    figures = "c" if is_for_paper else "r"
+    alignment = "".join(
+        figures if c.numeric else "c" if c.is_setting else "l" for c in grid.columns
+    )
     return "\n".join(
         [
             rf"\begin{{tabular}}{{{alignment}}}",

@@ -18,7 +18,17 @@ METRICS = {
     "clustering": ("nmi", "ari", "calinski_harabasz"),
 }
 AS = " as "  # Between a name and the user's own for it. Row names hold "=", and lists commas.
-PAPER_OPTIONS = ("rows", "highlight", "mean", "ablation", "columns", "compact", "caption", "label")
+PAPER_OPTIONS = (
+    "rows",
+    "highlight",
+    "mean",
+    "ablation",
+    "columns",
+    "compact",
+    "no_spread",
+    "caption",
+    "label",
+)
 _LISTS = (
     "datasets",
     "protocols",
@@ -56,6 +66,7 @@ class Options:
     ablation: bool = False
     columns: Sequence[str] = ()  # Of an ablation's settings.
     compact: bool = False
+    no_spread: bool = False
     caption: str = ""
     label: str = ""
 
@@ -70,7 +81,7 @@ class Options:
             raise GcdbenchError("--column names a setting of an ablation, so it needs --ablation.")
         if not re.fullmatch(r"[\w:./+-]*", self.label, re.ASCII):
             raise GcdbenchError(
-                f"A label holds only letters, digits and _:./+-, as in tab:main, not '{self.label}'."
+                f"A label holds only letters, digits and _:./+-, unlike '{self.label}'."
             )
         if self.metric not in METRICS:
             raise unknown("metric", self.metric, METRICS)

@@ -102,7 +102,10 @@ def _picked_rows(entries: Sequence[Entry], picked: Sequence[Pick]) -> list[Row]:
         for backbone, own in by_backbone.items():
             if len({e.data for e in own}) < len(own) or len(set(map(_variant, own))) > 1:
                 choices = listing(_full_names(own))
-                raise GcdbenchError(f"'{pick.name}' names several rows. Give one of:{choices}")
+                raise GcdbenchError(
+                    f"'{pick.name}' names several rows on {backbone} under the "
+                    f"{own[0].board.title}. Give one of:{choices}"
+                )
             first = own[0]
             shown = printable(pick.new_name + names.marks(first)) if pick.new_name else label[first]
             key = shown, backbone, first.kind, first.engine, "" if pick.new_name else pick.name
@@ -122,7 +125,7 @@ def _picked_rows(entries: Sequence[Entry], picked: Sequence[Pick]) -> list[Row]:
 def _fitting(name: str, entries: Sequence[Entry]) -> list[Entry]:
     """By a row's name, which may end in details, as in `gcd (quoted) [dino; GCD repo README]`."""
     found = []
-    for entry in (e for e in entries if name.startswith((e.method, printable(e.method)))):
+    for entry in (e for e in entries if name.startswith((e.name, printable(e.name)))):
         for spelling in filter(name.startswith, names.spellings(entry)):
             rest = name.removeprefix(spelling)
             has_details = rest.startswith(" [") and rest.endswith("]")
