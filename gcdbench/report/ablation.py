@@ -17,7 +17,8 @@ TICK = "\N{CHECK MARK}"
 
 def ablated(entries: Sequence[Entry], options: Options) -> list[Entry]:
     """The tables in which a setting varies. A method without variants stays if it was named."""
-    kept, keys = [], set()
+    kept: list[Entry] = []
+    keys: set[str] = set()
     for _, group in groupby(entries, lambda entry: entry.board):
         alike = list(group)
         if varying := settings.varying(alike):

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import log, nan
-from typing import Any
+from typing import Any, cast
 
 import matplotlib.style
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
@@ -140,7 +141,7 @@ def _add_legend(figure: Figure, axes: Axes, names: Sequence[str]) -> None:
     """Above the axes, where it hides no point. The figure grows by its height."""
     room, handle = int(figure.get_figwidth() * LETTERS_PER_INCH), 7
     legend = figure.legend(
-        axes.containers,
+        cast(list[Artist], axes.containers),
         [textwrap.fill(name, room - handle) for name in names],
         loc="outside upper center",
         ncols=max(1, room // (max(map(len, names)) + handle)),
