@@ -37,13 +37,18 @@ class Results(list[Result]):
         return pd.DataFrame([run_record(result) for result in self])
 
     def table(self, format: str = "markdown", **options: Any) -> str:
-        """The leaderboard as `gcdbench table` writes it. `options` are its filters, as lists
-        (`datasets`, `protocols`, `presets`, `backbones`, `methods`), and `metric`, `oracle`,
-        `published` and `all_engines`."""
+        """The leaderboard as `gcdbench table` writes it. `options` are that command's, with
+        underscores. `datasets`, `protocols`, `presets`, `backbones`, `methods`, `rows` and
+        `columns` are lists."""
         from gcdbench.report import Options, render
 
-        options |= {k: [v] for k, v in options.items() if k.endswith("s") and isinstance(v, str)}
         return render(self, format, Options(**options))
+
+    def plot(self, x: str, output: str | Path, **options: Any) -> None:
+        """Draw a score against the setting `x`, with the options of `gcdbench plot`."""
+        from gcdbench.report import plot
+
+        plot(self, x, output, **options)
 
 
 class RunsFailed(GcdbenchError):

@@ -1,6 +1,10 @@
 """With real weights, which are downloaded, and real data. Run them with `pytest -m real`."""
 
 import os
+import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +25,7 @@ from gcdbench.backbones.views import Views
 from gcdbench.data.catalogue import load_dataset
 from gcdbench.data.corpora import open_corpus
 from gcdbench_splits import cifar100_development_part, fingerprints
-from helpers import CPU
+from helpers import CPU, ROOT
 
 pytestmark = pytest.mark.real
 DATA = Path(os.environ.get("GCDBENCH_TEST_DATA", "missing")).resolve()
@@ -120,3 +124,23 @@ def test_real_caption_files():
         "author : a life"
     )
     assert len(open_corpus(str(DATA / "captions/coco-sample.json"))) == 5
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_tutorial_runs_as_written():
+    blocks = re.findall(
+        r"```sh\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text("utf-8"), re.S
+    )
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = subprocess.run(
+        ["sh", "-ec", "".join(blocks)],
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert all(
+        text in done.stdout for text in ("95% interval", "A stroke goes", "scores are the same")
+    )
+    assert "chosen among 3" in Path("main.tex").read_text("utf-8")
+    assert Path("paper.pdf").read_bytes().startswith(b"%PDF")

@@ -144,13 +144,9 @@ def loaded(results: Path, may_be_absent: bool = False) -> Iterator[api.Results]:
         raise GcdbenchError(
             f"There is no folder {results}. Run something first, or give --results DIR."
         )
-    # Curves are millions of objects and no garbage. Searching them takes most of a command's time.
-    gc.disable()
+    found = api.load_results(results)
+    gc.freeze()  # They stay until the command ends, so no collection needs to search them.
     try:
-        found = api.load_results(results)
-        gc.freeze()
-        gc.enable()
         yield found
     finally:
         gc.unfreeze()
-        gc.enable()

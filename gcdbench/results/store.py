@@ -1,8 +1,11 @@
 """A folder of result files: saving, reading and checking them."""
 
+import gc
 import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -47,13 +50,26 @@ def read_result(path: Path) -> Result:
 def read_results(results: Path) -> tuple[list[Result], list[str]]:
     """The results below a folder, each run once, and a line on each file that is not one."""
     found, problems = {}, []
-    for path in _result_files(results):
-        try:
-            result = read_result(path)
-            found[result.run.id] = result
-        except GcdbenchError as error:
-            problems.append(str(error))
+    with _without_collections():
+        for path in _result_files(results):
+            try:
+                result = read_result(path)
+                found[result.run.id] = result
+            except GcdbenchError as error:
+                problems.append(str(error))
     return list(found.values()), problems
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Curves are millions of objects and no garbage. Searching them would take most of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def misplaced_results(results: Path) -> list[str]:
