@@ -28,7 +28,6 @@ def details_of(entry: Entry, options: Options) -> dict[str, Any]:
         "preset": printable(entry.board.preset),
         "backbone": printable(entry.backbone),
         "method": printable(entry.method),
-        "data": printable(entry.data.name) + entry.data.fingerprint,
         "score": entry.mean(scores[0]),
         "seconds": entry.seconds,
         "time": _time(entry.seconds),

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from gcdbench.report.details import details_of, distinctions
-from gcdbench.report.entries import Board, Data, Entry
+from gcdbench.report.entries import Board, Entry
 from gcdbench.report.grid import HEADINGS, Grid, Line, make_grids
 from gcdbench.report.options import METRICS, Options
 from gcdbench.report.pictures import pictures_of
@@ -18,13 +18,12 @@ def to_html(entries: Sequence[Entry], options: Options) -> str:
     numbers = {entry: number for number, entry in enumerate(entries)}
     # A reader who leaves out a data set gets the others' own tables, with their own notes.
     singles = {
-        (first.board, first.data): _table(grid, numbers)
+        (_board(grid), grid.datasets[0]): _table(grid, numbers)
         for grid in make_grids(entries, options, datasets_across=1)
-        for _, first in grid.entries[:1]
     }
     boards = []
     for grid in make_grids(entries, options):
-        parts = [singles[key] for key in _parts(grid)]
+        parts = [singles[_board(grid), name] for name in grid.datasets]
         boards.append({"parts": parts, "whole": _table(grid, numbers) if parts[1:] else None})
     pictures, scores = pictures_of(entries, options, runs), METRICS[options.metric]
     page = {
@@ -38,8 +37,8 @@ def to_html(entries: Sequence[Entry], options: Options) -> str:
     return fill("leaderboard.html", page=page, runs=runs, plotly=plotly)
 
 
-def _parts(grid: Grid) -> list[tuple[Board, Data]]:
-    return sorted({(e.board, e.data) for _, e in grid.entries}, key=lambda part: part[1])
+def _board(grid: Grid) -> Board:
+    return grid.entries[0][1].board
 
 
 def _table(grid: Grid, numbers: dict[Entry, int]) -> dict[str, Any]:
@@ -48,7 +47,7 @@ def _table(grid: Grid, numbers: dict[Entry, int]) -> dict[str, Any]:
     return {
         "title": grid.heading,
         "groups": grid.groups,
-        "datasets": grid.datasets[: len(_parts(grid))],
+        "datasets": grid.datasets,
         "columns": [vars(column) for column in grid.columns],
         "footnotes": grid.footnotes,
         "rows": [
@@ -65,9 +64,9 @@ def _table(grid: Grid, numbers: dict[Entry, int]) -> dict[str, Any]:
 
 
 def _with_entries(grid: Grid) -> Iterator[tuple[Line, list[Entry]]]:
-    """The grid lists its entries line by line: one for each data set that the line has scores on."""
-    entries, datasets = (entry for _, entry in grid.entries), grid.datasets[: len(_parts(grid))]
+    """The grid lists its entries line by line: one for each data set with a score."""
+    entries = (entry for _, entry in grid.entries)
     for line in grid.lines:
         cells = zip(grid.columns, line.cells, strict=True)
         scored = {column.group for column, cell in cells if cell.value is not None}
-        yield line, list(islice(entries, len(scored.intersection(datasets))))
+        yield line, list(islice(entries, len(scored - {""})))

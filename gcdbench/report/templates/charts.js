@@ -3,7 +3,7 @@
 const SCORE = PAGE.metric === "standard" || PAGE.scores[0] !== "ALL" ? PAGE.scores[0] : `${PAGE.metric} ALL`;
 const SHAPES = ["circle", "square"];
 const DASHES = ["solid", "dash", "dot", "dashdot"];
-const TIME_TICKS = [[1, "s", [1, 2, 5, 10, 20]], [60, "min", [1, 2, 5, 10, 20]], [3600, "h", [1, 2, 5, 10, 20, 50, 100, 200]]]
+const TIME_TICKS = [[1, "s", [1, 2, 5, 10, 30]], [60, "min", [1, 2, 5, 10, 30]], [3600, "h", [1, 2, 5, 10, 20, 50, 100, 200]]]
   .flatMap(([unit, name, counts]) => counts.map(count => ({ at: Math.log10(count * unit), text: `${count} ${name}` })));
 
 /** A marker that bears the series' number, as its key in the legend does. */
@@ -29,7 +29,7 @@ function timeChart(all) {
     caption: "Time is that of one run alone, from a cold cache. Up and to the left is better.",
     series,
     draw(plot) {
-      const range = padded(xs, 0.4), inRange = TIME_TICKS.filter(({ at }) => at > range[0] && at < range[1]);
+      const range = padded(xs, 0.25), inRange = TIME_TICKS.filter(({ at }) => at > range[0] && at < range[1]);
       const stride = Math.ceil(inRange.length / (plot.parentElement.clientWidth / 80));
       const ticks = inRange.filter((_, at) => at % stride === 0);
       return {

@@ -4,7 +4,7 @@ const dialog = document.getElementById("details");
 dialog.addEventListener("click", event => event.target === dialog && dialog.close());
 
 function openDetails(table, row) {
-  const entries = entriesOf(row), names = entries.map(entry => table.datasets[table.data.indexOf(entry.data)]);
+  const entries = entriesOf(row), names = entries.map(entry => entry.group);
   const body = element("div");
   function show(name) {
     discardFigures(body);

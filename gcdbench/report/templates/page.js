@@ -11,9 +11,9 @@ const clear = button("Clear", () => {
   searchBox.focus({ preventScroll: true });
 }, { class: "plain" });
 
-for (const { parts, whole } of PAGE.boards) {
-  for (const part of parts) part.data = [entriesOf(part.rows[0])[0].data];
-  if (whole) whole.data = parts.flatMap(part => part.data);
+// The title of an entry's columns, which tells two copies of a data set apart.
+for (const { rows, datasets } of PAGE.boards.flatMap(board => board.parts)) {
+  for (const entry of rows.flatMap(entriesOf)) entry.group = datasets[0];
 }
 
 /** Data sets stand side by side if there is room, and the filters leave rows in each of them. */

@@ -13,12 +13,15 @@ function sortedRows(table, rows) {
 }
 
 function rowElement(table, row) {
+  const label = labelOf(row).split(/(?<==)/).map(piece => [piece, element("wbr")]);
   const cells = row.cells.slice(1).map(([text, spread, rank], at) =>
     element("td", { class: `${table.columns[at + 1].numeric ? "numeric " : ""}rank${rank}` },
       element("span", { class: "mean" }, text),
       spread && element("span", { class: "spread" }, ` ±${spread}`)));
   return element("tr", { "data-kind": row.kind },
-    element("th", { scope: "row" }, button(labelOf(row), () => openDetails(table, row), { "aria-haspopup": "dialog" })),
+    element("th", { scope: "row" },
+      button(label, () => openDetails(table, row), { "aria-haspopup": "dialog" }),
+      element("small", {}, row.distinction)),
     cells,
     table.hasNotes && element("td", { class: "notes soft" }, row.notes));
 }
@@ -74,11 +77,11 @@ function tableSection(table, passing) {
 }
 
 /** The series of one data set. Colours follow the whole table, so that a filter does not move them. */
-function seriesOf(table, rows, data) {
+function seriesOf(table, rows, group) {
   table.methods ??= unique(table.rows.map(row => entriesOf(row)[0].method));
   table.backbones ??= unique(table.rows.map(row => entriesOf(row)[0].backbone));
   return rows
-    .flatMap(row => entriesOf(row).filter(entry => entry.data === data).map(entry => ({ row, entry })))
+    .flatMap(row => entriesOf(row).filter(entry => entry.group === group).map(entry => ({ row, entry })))
     .map(({ row, entry }, index) => ({
       entry,
       name: labelOf(row),
@@ -93,16 +96,16 @@ function seriesOf(table, rows, data) {
 function fillCharts(panel, table, allRows) {
   // A quoted row has no run, and an oracle row's time and curve are those of its plain row.
   const rows = allRows.filter(row => row.kind !== "quoted" && row.kind !== "oracle");
-  const present = new Set(rows.flatMap(entriesOf).map(entry => entry.data));
-  const names = table.datasets.filter((_, at) => present.has(table.data[at]));
+  const present = new Set(rows.flatMap(entriesOf).map(entry => entry.group));
+  const names = table.datasets.filter(group => present.has(group));
   const name = names.includes(table.dataset) ? table.dataset : names[0];
-  const all = seriesOf(table, rows, table.data[table.datasets.indexOf(name)]), series = all.slice(0, table.limit);
+  const all = seriesOf(table, rows, name), series = all.slice(0, table.limit);
   const timed = series.filter(({ entry }) => entry.seconds !== null);
   const mixed = series.filter(({ entry }) => Object.keys(entry.mistakes).length);
   const makers = new Map([
     ...(timed.length ? [[`${SCORE} against time`, () => timeChart(timed)]] : []),
     ...(mixed.length ? [["Old and new", () => mistakesChart(mixed)]] : []),
-    ...curveCharts(series, "Each row's first seed. Methods have different losses, so compare the shapes of those."),
+    ...curveCharts(series, "Each row's first seed. Methods define their losses differently, so those compare only in shape."),
   ]);
   const datasets = table.datasets.length > 1 && switcher("Data set", names, name, chosen => {
     table.dataset = chosen;
