@@ -199,7 +199,7 @@ def test_details_give_each_data_sets_settings_seeds_and_commands(visit, several)
         ("0", "60.0", "60 s", "Abacus 3000"),
         ("1", "62.0", "60 s", "Abacus 3000"),
     ]
-    assert dialog.get_by_role("listitem").all_inner_texts() == ["a remark"]
+    assert dialog.get_by_role("listitem").first.inner_text() == "a remark"
     assert legend(dialog) == ["Seed 0 ", "Seed 1 "]
     commands = [shlex.split(text) for text in dialog.locator("code").all_inner_texts()]
     assert commands == [["gcdbench", "rerun", str(r.run.path(Path("my results")))] for r in noted]

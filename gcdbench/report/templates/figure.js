@@ -8,6 +8,12 @@ const DIMMED = 0.15;
 const themed = name => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const colourName = index => `series${index % COLOURS}`;
 
+/** It takes about a second to start, so the tables do not wait for it. */
+function startedPlotly() {
+  if (!window.Plotly) document.head.append(element("script", {}, document.getElementById("plotly-source").textContent));
+  return Plotly;
+}
+
 // A figure is drawn when it nears the screen, and again after a change of width or theme.
 const drawers = new WeakMap();
 const nearScreen = new IntersectionObserver(changes => {
@@ -25,7 +31,7 @@ function redrawFigures() {
 function discardFigures(container) {
   for (const plot of container.querySelectorAll(".plot")) {
     nearScreen.unobserve(plot);
-    Plotly.purge(plot);
+    window.Plotly?.purge(plot);
   }
 }
 
@@ -54,6 +60,15 @@ function figure({ title, kind = "", series, draw, describe, caption }) {
   const tooltip = element("div", { class: "tooltip", role: "tooltip", hidden: "" });
   const frame = element("div", { class: "frame" }, plot, tooltip);
   const pinned = new Set();
+
+  // A tap's tooltip stays until the next touch, though plotly reports the finger's leaving.
+  let isTouched = false;
+  for (const type of ["pointerdown", "pointerenter"]) {
+    frame.addEventListener(type, event => {
+      isTouched = event.pointerType !== "mouse";
+      if (isTouched) tooltip.hidden = true;
+    }, { capture: true });
+  }
 
   function highlight(pointedAt) {
     const isLit = index => pinned.has(index) || index === pointedAt || (!pinned.size && pointedAt == null);
@@ -92,10 +107,10 @@ function figure({ title, kind = "", series, draw, describe, caption }) {
     tooltip.style.top = `${above < 0 ? clientY - box.top + 20 : above}px`;
   }
 
-  drawers.set(plot, async () => {
+  drawers.set(plot, () => {
     const { traces, layout } = draw(plot, keys);
     tooltip.hidden = true;
-    await Plotly.newPlot(plot, traces.map(trace => ({ hoverinfo: "none", ...trace })), {
+    startedPlotly().newPlot(plot, traces.map(trace => ({ hoverinfo: "none", ...trace })), {
       width: frame.clientWidth,
       height: frame.clientHeight,
       margin: { l: 8, r: 16, t: 8, b: 8 },
@@ -107,9 +122,9 @@ function figure({ title, kind = "", series, draw, describe, caption }) {
       dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // A finger scrolls the page.
       ...layout,
     }, { displayModeBar: false, showTips: false });
-    plot.on?.("plotly_hover", showTooltip);
-    plot.on?.("plotly_click", showTooltip);
-    plot.on?.("plotly_unhover", () => { tooltip.hidden = true; });
+    plot.on("plotly_hover", showTooltip);
+    plot.on("plotly_click", showTooltip);
+    plot.on("plotly_unhover", () => { tooltip.hidden ||= !isTouched; });
     highlight();
   });
   nearScreen.observe(plot);
