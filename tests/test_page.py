@@ -408,7 +408,7 @@ def test_a_large_page_rations_pictures_and_computes_no_tsne(visit, monkeypatch):
         dialog = details(page, label)
         assert (dialog.locator(".map").count(), dialog.locator("img").count()) == (maps, images)
         assert ("narrow `gcdbench table`" in dialog.inner_text()) == (not maps)
-        assert ("x → no class" in dialog.inner_text()) == bool(images)
+        assert ("x →\N{NO-BREAK SPACE}no class" in dialog.inner_text()) == bool(images)
         page.keyboard.press("Escape")
 
 

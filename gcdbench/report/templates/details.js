@@ -77,8 +77,8 @@ function sampleImages({ images, captions, classes, targets, matched, seed }) {
       element("img", { src: address, alt: truth }),
       element("figcaption", {},
         matched[at] === targets[at]
-          ? element("span", { class: "right" }, `✓ ${truth}`)
-          : [`${truth} `, element("span", { class: "wrong" }, `→ ${classes[matched[at]]}`)],
+          ? element("span", { class: "right" }, "✓\u00a0", breakable(truth, "_"))
+          : [breakable(truth, "_"), " ", element("span", { class: "wrong" }, "→\u00a0", breakable(classes[matched[at]], "_"))],
         captions[at]?.length && element("ol", {}, captions[at].map(caption => element("li", {}, caption)))));
   });
   return [

@@ -18,6 +18,8 @@ function element(tag, attributes = {}, ...children) {
 const soft = text => element("span", { class: "soft" }, text);
 const button = (text, onclick, attributes = {}) =>
   element("button", { type: "button", onclick, ...attributes }, text);
+/** The text, with places where a line may break after each `after`. */
+const breakable = (text, after) => text.split(new RegExp(`(?<=${after})`)).map(piece => [piece, element("wbr")]);
 const unique = values => [...new Set(values)];
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const labelOf = row => row.cells[0][0];

@@ -13,14 +13,13 @@ function sortedRows(table, rows) {
 }
 
 function rowElement(table, row) {
-  const label = labelOf(row).split(/(?<==)/).map(piece => [piece, element("wbr")]);
   const cells = row.cells.slice(1).map(([text, spread, rank], at) =>
     element("td", { class: `${table.columns[at + 1].numeric ? "numeric " : ""}rank${rank}` },
       element("span", { class: "mean" }, text),
       spread && element("span", { class: "spread" }, ` ±${spread}`)));
   return element("tr", { "data-kind": row.kind },
     element("th", { scope: "row" },
-      button(label, () => openDetails(table, row), { "aria-haspopup": "dialog" }),
+      button(breakable(labelOf(row), "="), () => openDetails(table, row), { "aria-haspopup": "dialog" }),
       element("small", {}, row.distinction)),
     cells,
     table.hasNotes && element("td", { class: "notes soft" }, row.notes));
@@ -68,7 +67,7 @@ function tableSection(table, passing) {
   return element("section", { class: "board" },
     element("h2", { tabindex: -1 }, table.title),
     element("div", { class: "panel" },
-      scroller(table.title, element("table", {},
+      scroller(table.title, element("table", { class: groups ? "wide" : null },
         element("thead", {}, groups, element("tr", {}, headings, table.hasNotes && element("th", { scope: "col" }, "Notes"))),
         body)),
       more,
