@@ -5,6 +5,7 @@
 
 const COLOURS = 10;
 const DIMMED = 0.15;
+const DRAWING_DELAY = 150; // In milliseconds, so that the next letter of a search does not wait for a chart.
 const themed = name => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const colourName = index => `series${index % COLOURS}`;
 
@@ -19,8 +20,7 @@ const drawers = new WeakMap();
 const nearScreen = new IntersectionObserver(changes => {
   for (const { target } of changes.filter(change => change.isIntersecting)) {
     nearScreen.unobserve(target);
-    // After the next paint, so that a filtered table does not wait for its chart.
-    setTimeout(() => target.isConnected && drawers.get(target)());
+    setTimeout(() => target.isConnected && drawers.get(target)(), DRAWING_DELAY);
   }
 }, { rootMargin: "200px" });
 
