@@ -5,15 +5,17 @@ dialog.addEventListener("click", event => event.target === dialog && dialog.clos
 
 function openDetails(table, row) {
   const entries = entriesOf(row), names = entries.map(entry => entry.group);
-  const body = element("div");
+  const body = element("div"), distinction = soft("");
   function show(name) {
+    const entry = entries[names.indexOf(name)];
+    distinction.textContent = entry.distinction;
     discardFigures(body);
-    body.replaceChildren(entryDetails(entries[names.indexOf(name)], row));
+    body.replaceChildren(entryDetails(entry, row));
   }
   discardFigures(dialog);
   dialog.replaceChildren(
     element("div", { class: "top" },
-      element("h2", { id: "details-title" }, labelOf(row), " ", soft(row.distinction)),
+      element("h2", { id: "details-title" }, labelOf(row), " ", distinction),
       button("Close", () => dialog.close(), { class: "plain" })),
     element("div", { class: "inside" },
       element("p", { class: "soft" }, table.title),

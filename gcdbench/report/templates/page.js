@@ -11,9 +11,9 @@ const clear = button("Clear", () => {
   searchBox.focus({ preventScroll: true });
 }, { class: "plain" });
 
-// The title of an entry's columns, which tells two copies of a data set apart.
+// An entry is named as in its data set's own table, since a row's facts may differ between data sets.
 for (const { rows, datasets } of PAGE.boards.flatMap(board => board.parts)) {
-  for (const entry of rows.flatMap(entriesOf)) entry.group = datasets[0];
+  for (const row of rows) Object.assign(entriesOf(row)[0], { group: datasets[0], distinction: row.distinction });
 }
 
 /** Data sets stand side by side if there is room, and the filters leave rows in each of them. */

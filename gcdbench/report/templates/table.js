@@ -84,7 +84,7 @@ function seriesOf(table, rows, group) {
     .map(({ row, entry }, index) => ({
       entry,
       name: labelOf(row),
-      detail: row.distinction,
+      detail: entry.distinction,
       mark: `${index + 1}`,
       colour: colourName(table.methods.indexOf(entry.method)),
       shape: SHAPES[table.backbones.indexOf(entry.backbone) % SHAPES.length],
