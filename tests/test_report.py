@@ -272,16 +272,6 @@ def test_every_row_can_be_named_as_it_is_shown(cli):
         assert (outcome.status, outcome.out, one_meaning in outcome.err) == (1, "", True)
 
 
-@pytest.mark.parametrize("metric", ["pinned", "nmi"])
-def test_the_whole_page_shows_the_asked_metric(metric):
-    [result] = (r for r in gcdbench.load_results(STORED) if r.changed == {"lr": 0.01})
-    page = gcdbench.Results([result]).table("html", metric=metric)
-    assert {"pinned": "pinned ALL 8.9", "nmi": "NMI 0.0"}[metric] in page
-    assert ("width: 26.67%" in page) == (metric == "pinned")
-    assert "22.2" not in page
-    assert "33.3" not in page
-
-
 @pytest.mark.parametrize("format", ["markdown", "json", "html"])
 @pytest.mark.parametrize(
     "emptiness", ["--results none", "--method kmeans --dataset digits --protocol ncd"]

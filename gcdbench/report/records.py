@@ -27,7 +27,7 @@ _FIELDS = (
     *METRICS["clustering"],
     *("seeds", "seconds", "clusters", "changed", "split_changed"),
     *_RUN_FIELDS,
-    *("notes", "rule", "source", "gap", "data_fingerprint", "occupied_clusters"),
+    *("notes", "rule", "source", "gap", "data_fingerprint", "occupied_clusters", "scored"),
 )
 
 
@@ -69,6 +69,7 @@ def run_record(result: Result) -> dict[str, Any]:
         **run_facts(result),
         "external": run.external,
         "id": run.id,
+        **{f"test_{k}": v for k, v in (result.test.metrics.standard if result.test else ())},
     }
 
 
@@ -91,6 +92,7 @@ def entry_record(entry: Entry) -> dict[str, Any]:
         "source": entry.source,
         "gap": entry.gap,
         "data_fingerprint": entry.data.fingerprint,
+        "scored": "held-out" if entry.board.held_out else "U",
     }
     if results := entry.results:
         record |= run_facts(results[0]) | {
