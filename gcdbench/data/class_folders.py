@@ -54,7 +54,7 @@ def _held_out(root: Path, training: dict[str, list[str]]) -> Contents:
     """The test split, or else the validation one. A split without class folders has no labels."""
     trained = {path for paths in training.values() for path in paths}
     for role in ("test", "val"):
-        classes = defaultdict(list)
+        classes: dict[str, list[str]] = defaultdict(list)
         for place, paths in _read_tree(root).items():
             splits = [at for at, part in enumerate(place) if _role(part) == role]
             if splits and trained.isdisjoint(paths):

@@ -39,7 +39,9 @@ def pictures_of(
     found = {
         entry: seed
         for entry in _best_first(entries, METRICS[options.metric][0])
-        if entry.kind != "oracle" and (seed := _first_with_sample(entry, options.local_files))
+        if entry.kind != "oracle"
+        and not entry.board.held_out
+        and (seed := _first_with_sample(entry, options.local_files))
     }
     is_rationed = runs > MANY_RUNS
     chosen = list(found)[: RATION_OF_ROWS if is_rationed else None]
