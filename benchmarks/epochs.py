@@ -19,6 +19,7 @@ from plain import PlainRun
 from timing import empty_cache, print_ratio, timed
 
 THREE = ("gcd", "simgcd", "cms")
+FOUR = ("simgcd", "legogcd", "protogcd", "hyp-simgcd")
 ONE_EPOCH = {"gcd": {"assign": "kmeans"}, "fsgcd": {"pretrain": False}}
 EIGHT = [("simgcd", {"entropy_weight": weight}) for weight in np.linspace(0.5, 4, 8).tolist()]
 
@@ -46,6 +47,7 @@ def our_seconds(split, fewshot, compute):
     solve(problem, [("simgcd", {"epochs": int(compute.on_gpu)})])
     work = {name: [(name, {})] for name in ("gcd", "simgcd")}
     work |= {"three": [(name, {}) for name in THREE], "eight": EIGHT}
+    work["four"] = [(name, {}) for name in FOUR]
     seconds = {name: timed(solve, problem, runs)[0] for name, runs in work.items()}
     return seconds | {"fsgcd": timed(solve, few, [("fsgcd", {})])[0]}
 
@@ -65,6 +67,7 @@ def print_ratios(baseline, ours):
         print_ratio(f"One epoch of {name}", baseline[name], ours[name])
     print_ratio("GCD, SimGCD and CMS", sum(baseline[name] for name in THREE), ours["three"])
     print_ratio("Eight settings of SimGCD", 8 * baseline["simgcd"], ours["eight"])
+    print(f"{', '.join(FOUR)}: {ours['four'] / ours['simgcd']:.2f}x the time of SimGCD alone")
 
 
 def main():

@@ -1,6 +1,6 @@
 """Clustering, caption encoding and start-up, each beside its plain counterpart.
 
-python benchmarks/parts.py kmeans sklearn ward startup
+python benchmarks/parts.py kmeans sklearn ward startup tables
 python benchmarks/parts.py captions --captions FILE
 """
 
@@ -21,6 +21,7 @@ from gcdbench.backbones.text import TextEncoder
 from gcdbench.data.corpora import open_corpus
 from gcdbench.parts.captions import shards
 from gcdbench.plugin import semi_supervised_kmeans, ward
+from gcdbench.results.schema import EpochRecord
 from gcdbench.results.store import read_results, save_result
 from gcdbench.runtime.compute import choose_compute
 from gcdbench.runtime.process import borrowed_process
@@ -101,16 +102,35 @@ def captions(options):
     )
 
 
-def startup(options):
-    def fastest(*command):
-        return min(measured(*command)[0] for _ in range(3))
+def fastest(*command):
+    return min(measured(*command)[0] for _ in range(3))
 
+
+def write_results(folder, count, epochs=None):
+    """Copies of stored results under other seeds, with curves of this length if it is given."""
     stored, _ = read_results(Path(__file__).parents[1] / "tests" / "stored_results")
+    terms = dict.fromkeys(["info_nce", "sup_con", "distillation"], 0.123456)
+    curve = [EpochRecord(stage="epochs", epoch=n + 1, loss=1 / 3, terms=terms) for n in range(200)]
+    for number in range(count):
+        result = stored[number % len(stored)]
+        run = result.run.model_validate(result.run.model_dump() | {"seed": number})
+        changes = {"run": run} | ({"curve": curve[:epochs]} if epochs else {})
+        save_result(result.model_copy(update=changes), Path(folder))
+
+
+def tables(options):
+    for epochs in (None, 200):
+        with empty_cache() as folder:
+            write_results(folder, 3000, epochs)
+            for format in ("rich", "latex", "html"):
+                seconds, _ = measured(*GCDBENCH, "table", "--results", folder, "--format", format)
+                curves = f", each of {epochs} epochs" if epochs else ""
+                print(f"{format} of 3,000 results{curves}: {seconds:.1f} s", flush=True)
+
+
+def startup(options):
     with empty_cache() as folder:
-        for number in range(1000):
-            result = stored[number % len(stored)]
-            run = result.run.model_validate(result.run.model_dump() | {"seed": number})
-            save_result(result.model_copy(update={"run": run}), Path(folder))
+        write_results(folder, 1000)
         baseline = fastest(sys.executable, "-c", "import torch")
         for command in (
             ["--help"],
@@ -128,6 +148,7 @@ if __name__ == "__main__":
         "ward": ward_tree,
         "captions": captions,
         "startup": startup,
+        "tables": tables,
     }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
