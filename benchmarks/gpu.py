@@ -19,7 +19,7 @@ import gcdbench
 from blobs import half_labelled
 from companies import company_of
 from gcdbench.backbones.catalogue import BACKBONES, TINY, Backbone
-from gcdbench.backbones.encoder import load_tokens
+from gcdbench.backbones.encoder import cut_of, load_tokens
 from gcdbench.backbones.room import Room
 from gcdbench.backbones.views import CROP_AND_FLIP, Alike
 from gcdbench.data.presets import PRESETS
@@ -109,10 +109,15 @@ def show(work, seconds, target, against="", baseline=None):
 
 
 class OnlyLoads(TrainedMethod):
+    """As a replayed step does before its launch."""
+
     name = "only-loads"
 
+    def build(self):
+        self.cut = cut_of(self.encoder)
+
     def loss(self, batch):
-        load_tokens(self.encoder, batch.views)
+        load_tokens(self.encoder, batch.views, self.cut)
 
 
 def host_share(split):

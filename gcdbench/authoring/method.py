@@ -230,7 +230,8 @@ class TrainedMethod(Method):
 
 def take_logged(method: Method) -> list[tuple[str, Tensor | float]]:
     """What it has logged since the last call."""
-    logged, method._logged = method._logged, []
+    logged = method._logged[:]
+    method._logged.clear()
     return logged
 
 

@@ -161,12 +161,12 @@ class Encoder(Tail):
 
 
 def cut_of(encoder: Encoder) -> Cut:
-    """Where its frozen trunk ends now."""
+    """Where its frozen trunk ends now. It looks over the last block, so ask once an epoch."""
     return first_cut(encoder._tuning, encoder._trunk.shape, encoder._may_fold())
 
 
-def load_tokens(encoder: Encoder, views: StepViews) -> Tensor:
-    return encoder._tokens(views, cut_of(encoder))
+def load_tokens(encoder: Encoder, views: StepViews, cut: Cut) -> Tensor:
+    return encoder._tokens(views, cut)
 
 
 def point_at(method: nn.Module, source: TokenSource) -> None:

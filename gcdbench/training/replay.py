@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from gcdbench.authoring.method import TrainedMethod, take_logged
 from gcdbench.authoring.stage import Batch
-from gcdbench.backbones.encoder import load_tokens
+from gcdbench.backbones.encoder import cut_of, load_tokens
 from gcdbench.backbones.views import StepViews
 from gcdbench.errors import GcdbenchError, describe
 from gcdbench.runtime.compiling import agree
@@ -42,7 +42,7 @@ class Replayer:
         self.has_given_up = False
         self._method, self._parameters, self._compute = method, parameters, compute
         self._recordings: dict[object, _Recording] = {}
-        self._is_trusted = False
+        self._is_trusted, self._cut = False, cut_of(method.encoder)
 
     def forget(self) -> None:
         self.recorder.rejoin()
@@ -54,6 +54,8 @@ class Replayer:
         """Load the batch, and return what gives its figures and gradients, unless it gave up."""
         if self.has_given_up:
             return None
+        if not self._recordings:
+            self._cut = cut_of(self._method.encoder)
         inputs = self._load(batch)
         self.recorder.rejoin()  # The last step may still be reading the recording's inputs.
         shapes = (*batch.extra, *(tensor.shape for tensor in inputs))
@@ -90,7 +92,7 @@ class Replayer:
             if isinstance(value, Tensor):
                 tensors.append(value)
             elif isinstance(value, StepViews) and len(value):
-                tensors.append(load_tokens(self._method.encoder, value))
+                tensors.append(load_tokens(self._method.encoder, value, self._cut))
         return tensors
 
     def _record(self, batch: Batch) -> _Recording:

@@ -132,13 +132,14 @@ class _StageLoop:
         yield (*position, -1)
         draws, source = self._draws(count), self._context.shared or self._context.store
         method.train()
+        cut = cut_of(method.encoder)
         for number, draw in enumerate(draws):
             first = number - number % stage.batches_per_step
             together = min(stage.batches_per_step, len(draws) - first)
             yield (*position, number)
             if number % compute.ranks == compute.rank:
                 for following in draws[number + compute.ranks : number + compute.ranks + 1]:
-                    source.prefetch(following.views, cut_of(method.encoder))
+                    source.prefetch(following.views, cut)
                 self._backward(draw, together, (method.task.seed, *position, number))
             if number + 1 == first + together:
                 self._update(draw, (method.task.seed, *position, number))
