@@ -41,19 +41,20 @@ class Size:
     model: str
     resolution: int
     photos: int
+    classes: int
     points: int
     banked_epochs: int
 
 
-FULL = Size("vit_base_patch16_224.dino", 224, 2048, 50_000, 20)
-TOY = Size("vit_tiny_patch16_224", 32, 256, 1000, 3)
+FULL = Size("vit_base_patch16_224.dino", 224, 2048, 200, 50_000, 20)
+TOY = Size("vit_tiny_patch16_224", 32, 256, 16, 1000, 3)
 
 
-def write_photos(folder, count):
+def write_photos(folder, size):
     """Of CUB's size, with about as much detail for the decoder."""
     rng = np.random.default_rng(0)
-    for number in range(count):
-        (parent := folder / str(number % 16)).mkdir(parents=True, exist_ok=True)
+    for number in range(size.photos):
+        (parent := folder / str(number % size.classes)).mkdir(parents=True, exist_ok=True)
         texture = Image.fromarray(rng.integers(256, size=(75, 100, 3), dtype=np.uint8))
         texture.resize((500, 375)).save(parent / f"{number}.jpg", quality=90)
     return folder
@@ -198,7 +199,7 @@ def main():
     print(f"{name}, {compute.precision}, torch {torch.__version__}\n")
     print("| Work | gcdbench | Against | Speed | Target on an H100 |\n|---|--:|---|--:|--:|")
     with empty_cache() as scratch, borrowed_process():
-        photos = write_photos(Path(scratch, "photos"), size.photos)
+        photos = write_photos(Path(scratch, "photos"), size)
         split, fewshot = (gcdbench.split(photos, protocol=p) for p in ("standard", "fewshot"))
         host_share(split)
         if not options.host_only:

@@ -10,11 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from gcdbench.authoring.registry import Registry
 from gcdbench.results.matching import matched_accuracy
 from gcdbench.running.contract import PRESET
-from helpers import solved, tiny_job, tiny_problem
+from gcdbench.runtime.compute import choose_compute
+from helpers import CPU, solved, tiny_job, tiny_problem
 
 FILE = Path(__file__).with_name("pinned_runs.json")
 # Another processor rounds differently, which can move a loss a little and an image across a border.
@@ -49,10 +51,10 @@ RUNS = {
 }
 
 
-def outcome(run):
+def outcome(run, compute=CPU):
     settings = dict(RUNS[run])
     preset = replace(PRESET, views=settings.pop("views", None))
-    problem = tiny_problem(settings.pop("protocol", "standard"), preset)
+    problem = tiny_problem(settings.pop("protocol", "standard"), preset, compute)
     [solution] = solved(tiny_job(run.split()[0], problem, **settings))
     return {"losses": [e.loss for e in solution.curve], "clusters": solution.clusters.tolist()}
 
@@ -64,6 +66,15 @@ def test_losses_and_predictions_have_not_changed(run):
     assert found["losses"] == pytest.approx(pinned["losses"], rel=tolerance)
     clusters = (np.array(each["clusters"]) for each in (found, pinned))
     assert matched_accuracy(*clusters) >= LEAST_AGREEMENT
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
+@pytest.mark.parametrize("run", RUNS)
+def test_a_gpu_follows_the_same_curves(run, capsys):
+    found, pinned = outcome(run, choose_compute("cuda", "fp32")), json.loads(FILE.read_text())[run]
+    assert found["losses"] == pytest.approx(pinned["losses"], rel=1e-3)
+    assert "without replayed steps" not in capsys.readouterr().err
 
 
 def test_every_built_in_method_is_pinned():

@@ -72,6 +72,19 @@ def test_an_untrue_claim_falls_back_to_plain_steps(device, factor, capsys):
     assert capsys.readouterr().err.count("goes on without replayed steps") == 1
 
 
+def test_a_wait_that_begins_in_a_later_epoch_falls_back_too(device, capsys):
+    class Late(SimGcd):
+        replayable = True
+
+        def loss(self, batch):
+            loss = sum(super().loss(batch).values()) * (1 + torch.rand((), device=device) / 100)
+            return loss * (loss.item() > 0) if batch.epoch.number else loss
+
+    plain = losses(Late, problem_on(device, "off"), epochs=3)
+    assert losses(Late, problem_on(device, "on"), epochs=3) == pytest.approx(plain, rel=1e-4)
+    assert capsys.readouterr().err.count("goes on without replayed steps") == 1
+
+
 def test_a_buffer_changes_once_a_step_however_often_it_is_checked(device):
     class Counting(SimGcd):
         replayable = True

@@ -4,6 +4,7 @@ A recording reads the very tensors that it read the first time, so new inputs ar
 Numbers, branches and host arrays stay as they were.
 """
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -99,7 +100,8 @@ class CudaRecorder(Recorder):
             pool = self._latest.pool() if self._latest else None
             graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
-                outputs = function()
+                with _waits_refused():
+                    outputs = function()
             finally:
                 graph.capture_end()
         self._latest = graph
@@ -119,6 +121,18 @@ class CudaRecorder(Recorder):
 
     def rejoin(self) -> None:
         torch.cuda.current_stream().wait_stream(self._stream)
+
+
+@contextmanager
+def _waits_refused() -> Iterator[None]:
+    """A wait that reached CUDA would void the recording, and leave torch's generator unusable."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # That the mode is a prototype.
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
 
 
 def _tensors(value: object) -> list[Tensor]:
