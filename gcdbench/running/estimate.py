@@ -23,6 +23,7 @@ from gcdbench.runtime.matmul import inner
 from gcdbench.storage.row_cache import Keys
 
 SHARE_OF_PEAK = {"cpu": 0.65, "cuda": 0.3}
+MOST_GAIN_ON_CPU = 2.5  # Of bf16. AMX multiplies faster still, but the rest of a block lags.
 LAUNCH_SECONDS, REPLAY_SECONDS = 0.015, 0.002  # Of a step's many small operations.
 HEAD_FLOPS = 2.4e10  # What a step's heads, losses and optimiser are worth: between SimGCD and GCD.
 CAPTION_FLOPS = 1.5e9
@@ -123,11 +124,18 @@ class _Ledger:
 
 @cache
 def _flops_per_second(compute: Compute) -> float:
+    peak = _peak(compute, compute.dtype)
+    if not compute.on_gpu and compute.dtype != torch.float32:
+        peak = min(peak, MOST_GAIN_ON_CPU * _peak(compute, torch.float32))
+    return SHARE_OF_PEAK[compute.device.type] * peak
+
+
+def _peak(compute: Compute, dtype: torch.dtype) -> float:
     rows = 32768 if compute.on_gpu else 1024
-    a, b = (torch.ones(n, 768, dtype=compute.dtype, device=compute.device) for n in (rows, 2048))
+    a, b = (torch.ones(n, 768, dtype=dtype, device=compute.device) for n in (rows, 2048))
     fastest = np.inf
     for _ in range(5):
         began = time.perf_counter()
         inner(a, b)[0, 0].item()
         fastest = min(fastest, time.perf_counter() - began)
-    return SHARE_OF_PEAK[compute.device.type] * 2 * a.numel() * len(b) / fastest
+    return 2 * a.numel() * len(b) / fastest
