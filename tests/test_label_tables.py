@@ -20,7 +20,7 @@ def labels_in(text):
     for number in range(5):
         write_image(Path("wild", f"{number}.jpg"), (50 * number, 0, 0))
     Path("labels.csv").write_text(text)
-    return [y for _, y in read_labels(Path("labels.csv"), Photos.read(Path("wild"))).values()]
+    return [y for _, y in read_labels([Path("labels.csv")], Photos.read(Path("wild"))).values()]
 
 
 def from_table(labels):

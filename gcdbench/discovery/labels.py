@@ -1,7 +1,7 @@
 """A user's labels: a CSV of file and label, or a folder of example folders."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gcdbench.data.class_folders import find_classes
@@ -14,9 +14,21 @@ from gcdbench.discovery.photos import Photos
 from gcdbench.errors import GcdbenchError, listing
 from gcdbench.runtime.console import notice
 
+Earlier = Callable[[Path], Mapping[int, str] | None]
 
-def read_labels(source: Path, photos: Photos) -> dict[int, tuple[str, str]]:
+
+def read_labels(
+    sources: Sequence[Path],
+    photos: Photos,
+    file_column: str | None = None,
+    label_column: str | None = None,
+    earlier: Earlier = lambda table: None,
+) -> dict[int, tuple[str, str]]:
     """The path and the label of each labelled image, by its content key."""
+    return {key: row for source in sources for key, row in _read(source, photos).items()}
+
+
+def _read(source: Path, photos: Photos) -> dict[int, tuple[str, str]]:
     if not source.exists():
         raise GcdbenchError(f"--labels: there is no file or folder {source}.")
     pairs = list(_from_folders(source) if source.is_dir() else _from_table(source, photos))

@@ -50,7 +50,7 @@ def discover(
     backbone, compute = find_backbone(backbone_name), choose_compute(device)
     resolution = geometry(backbone, resolution or backbone.resolution).resolution
     photos = Photos.read(folder)
-    labelled = read_labels(labels, photos)
+    labelled = read_labels([labels], photos)
     # Each distinct image once, in an order by content. Examples may lie outside the folder.
     path_of = dict(zip(photos.images.content_keys().tolist(), photos.images.paths, strict=True))
     path_of |= {key: path for key, (path, _) in labelled.items()}
