@@ -6,9 +6,20 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from gcdbench.errors import GcdbenchError
+from gcdbench.runtime.console import notice
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
-PHOTO_SUFFIXES = (*IMAGE_SUFFIXES, ".jfif", ".gif", ".avif", ".heic", ".heif")
+PHOTO_SUFFIXES = (*IMAGE_SUFFIXES, ".jfif", ".gif", ".avif", ".heic", ".heif", ".hif")
+RAW_SUFFIXES = (
+    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".gpr", ".iiq"),
+    *(".kdc", ".mef", ".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2"),
+    *(".rwl", ".sr2", ".srf", ".srw", ".x3f"),
+)
+VIDEO_SUFFIXES = (
+    *(".3gp", ".asf", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"),
+    *(".mts", ".mxf", ".tlv", ".webm", ".wmv"),
+)
+CAMERA_SUFFIXES = (*PHOTO_SUFFIXES, *RAW_SUFFIXES, *VIDEO_SUFFIXES)
 # Hidden folders, and the thumbnails, deleted files and snapshots of systems and network drives.
 _CLUTTER = re.compile(
     r"\..*|[@#$]recycle(\.bin)?|@eaDir|@__thumb|@tmp|@sharebin|@Transcode|[#~]snapshot"
@@ -29,6 +40,19 @@ def image_paths(folder: Path, suffixes: tuple[str, ...] = PHOTO_SUFFIXES) -> lis
         folders[:] = sorted(name for name in folders if not _CLUTTER.fullmatch(name))
         found[parent] = [name for name in names if is_image_name(name, suffixes)]
     return [os.path.join(parent, n) for parent in sorted(found) for n in sorted(found[parent])]
+
+
+def photo_paths(folder: Path) -> list[str]:
+    """As `image_paths`, with a notice of what else a camera has left there."""
+    paths = image_paths(folder, CAMERA_SUFFIXES)
+    for kind, suffixes in (("RAW", RAW_SUFFIXES), ("video", VIDEO_SUFFIXES)):
+        if others := [path for path in paths if path.lower().endswith(suffixes)]:
+            files = "file" if len(others) == 1 else "files"
+            notice(
+                f"Skipping {len(others):,} {kind} {files}, such as {others[0]}. "
+                "Export JPEGs from any that should count."
+            )
+    return [path for path in paths if path.lower().endswith(PHOTO_SUFFIXES)]
 
 
 def is_image_name(name: str, suffixes: tuple[str, ...] = PHOTO_SUFFIXES) -> bool:

@@ -2,10 +2,12 @@
 
 import io
 import os
+import threading
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, cached_property, partial
 from itertools import compress
 from pathlib import Path
 
@@ -21,9 +23,16 @@ from gcdbench.storage.files import content_key
 from gcdbench.storage.row_cache import Positions, RowCache
 
 UNREADABLE = 0  # The content key of a file that does not decode.
-KEY_RULE = 2  # Raised when some file gets another key, so that no stored key of it is used.
+KEY_RULE = 3  # Raised when some file gets another key, so that no stored key of it is used.
 MOST_ELONGATED = 100  # Beyond this, resizing the shorter side would make the other enormous.
 DRAFT_SIZE = (512, 512)  # Twice what any transform resizes to, so nothing visible is lost.
+MOST_PIXELS = 500_000_000  # Phones make 200 megapixels, and cameras that shift their sensor 400.
+HUGE_PIXELS = 89_478_485  # Pillow's own limit. The pixels of smaller images are in users' caches.
+SHRUNK_SIDE = 1024
+
+# Pillow has one limit for the whole process. One that a caller has lifted further stays.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+_ONE_HUGE_IMAGE = threading.Lock()
 
 
 class FileImages(Images):
@@ -34,11 +43,15 @@ class FileImages(Images):
 
     def load(self, index: int) -> Image.Image:
         reopen = partial(_open, Path(self.paths[index]).read_bytes())
-        with reopen() as file:
+        with reopen() as file, _room_for(file):
             image = at_own_depth(file, reopen) or file
             if not self.own_photos:
                 return eight_bit(image).convert("RGB")
+            shrink = file.format == "HEIF" or _is_huge(file)
             image.draft("RGB", DRAFT_SIZE)
+            # Before it is turned and converted, since each of those makes a copy.
+            if shrink and image.mode in ("L", "RGB", "RGBA", "CMYK"):
+                image = image.reduce(max(min(image.size) // SHRUNK_SIDE, 1))
             return as_photo(image)
 
     @cached_property
@@ -97,13 +110,33 @@ def file_stamp(path: str | Path) -> int:
 
 
 def _open(content: bytes) -> ImageFile.ImageFile:
+    if content[4:8] == b"ftyp":
+        _register_heif()
     return Image.open(io.BytesIO(content))
+
+
+@cache
+def _register_heif() -> None:
+    """The plugin turns a photo upright itself, and resets the EXIF tag so that we do not again."""
+    from pillow_heif import register_heif_opener
+
+    Image.init()  # AVIF shares the container, so Pillow's own reader must come first.
+    register_heif_opener()
+
+
+def _is_huge(image: Image.Image) -> bool:
+    return image.width * image.height > HUGE_PIXELS
+
+
+def _room_for(image: Image.Image) -> AbstractContextManager[object]:
+    """A huge image may take a gigabyte to decode, so threads take turns with those."""
+    return _ONE_HUGE_IMAGE if _is_huge(image) else nullcontext()
 
 
 def _inspect(path: str) -> int:
     try:
         content = Path(path).read_bytes()
-        with _open(content) as image:
+        with _open(content) as image, _room_for(image):
             if image.width * image.height > (Image.MAX_IMAGE_PIXELS or np.inf):
                 raise Image.DecompressionBombError(f"It has {image.width * image.height:,} pixels.")
             if max(image.size) > MOST_ELONGATED * min(image.size):
@@ -111,13 +144,14 @@ def _inspect(path: str) -> int:
             if at_own_depth(image, partial(_open, content)):
                 # Tokens and results from a decoding at the full range have the plain key.
                 return content_key(content + b"at its own depth")
-            image.draft("RGB", (1, 1))
+            # A HEIF's smallest draft is its thumbnail, which may be sound when the photo is not.
+            image.draft("RGB", DRAFT_SIZE if image.format == "HEIF" else (1, 1))
             image.load()
     except Image.DecompressionBombError as error:
         raise GcdbenchError(
             f"{path} is past Pillow's limit of {Image.MAX_IMAGE_PIXELS:,} pixels. {error} "
             "Scale it down or move it away."
         ) from error
-    except (OSError, SyntaxError, ValueError, EOFError):
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError):
         return UNREADABLE
     return content_key(content)

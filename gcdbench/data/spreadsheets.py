@@ -3,6 +3,8 @@
 import csv
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from gcdbench.errors import GcdbenchError
 
 FILE_HEADINGS = ("file", "filename", "file name", "file_name", "path", "image", "photo")
 LABEL_HEADINGS = ("label", "class", "category", "species")
+_DELIMITERS = ",;\t|"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -25,20 +28,42 @@ def read_columns(
     cell of the first of them, which tells a row within stray quotes from a note of several lines.
     The cells of `optional` columns follow, as None where the file has no such column.
     """
-    try:
-        lines = io.StringIO(path.read_text("utf-8-sig")).readlines()
-        for delimiter in ",;\t|":
-            if (
-                rows := _below_header(path, lines, delimiter, columns, optional, is_key)
-            ) is not None:
-                return rows
-    except UnicodeError as error:
-        raise GcdbenchError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    lines = _lines(path)
+    for delimiter in _DELIMITERS:
+        if (rows := _below_header(path, lines, delimiter, columns, optional, is_key)) is not None:
+            return rows
+    raise no_header(path, *(headings[0] for headings in columns))
+
+
+def first_rows(path: Path, count: int) -> list[list[list[str]]]:
+    """The cells of the first rows under each delimiter, for a caller that looks for its header."""
+    lines = _lines(path)
+    readings = []
+    for delimiter in _DELIMITERS:
+        rows: list[list[str]] = []
+        # With the wrong delimiter, a sound file may seem to have a quote that never closes.
+        with suppress(GcdbenchError):
+            for _, cells in islice(_records(path, lines, delimiter), count):
+                rows.append([cell.strip() for cell in cells])
+        readings.append(rows)
+    return readings
+
+
+def no_header(path: Path, *headings: str) -> GcdbenchError:
+    """The error for a table without its header, which a stray quote may have taken in."""
+    lines = _lines(path)
     for span, _ in _records(path, lines, ","):
         if len(span) > 1 and span.stop > len(lines) + 1:
-            raise _open_quote(path, span.start, "never closes")
-    wanted = " and ".join(f"'{headings[0]}'" for headings in columns)
-    raise GcdbenchError(f"{path} needs a header row with the columns {wanted}.")
+            return _open_quote(path, span.start, "never closes")
+    wanted = " and ".join(f"'{heading}'" for heading in headings)
+    return GcdbenchError(f"{path} needs a header row with the columns {wanted}.")
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return io.StringIO(path.read_text("utf-8-sig")).readlines()
+    except UnicodeError as error:
+        raise GcdbenchError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
 
 
 def _below_header(

@@ -1,9 +1,11 @@
 """A folder of photos."""
 
+import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from gcdbench.data.folders import image_paths
+from gcdbench.data.folders import photo_paths
 from gcdbench.data.image_files import FileImages, readable_photos
 from gcdbench.data.names import as_text
 from gcdbench.errors import GcdbenchError
@@ -20,7 +22,7 @@ class Photos:
         """Every photo below a folder, or one photo."""
         if not root.exists():
             raise GcdbenchError(f"There is no file or folder {root}.")
-        paths, base = (image_paths(root), root) if root.is_dir() else ([str(root)], root.parent)
+        paths, base = (photo_paths(root), root) if root.is_dir() else ([str(root)], root.parent)
         images, kept = readable_photos(paths)
         if not images.paths:
             raise GcdbenchError(f"There is no readable photo in {root}.")
@@ -30,11 +32,11 @@ class Photos:
             [_name(path, base) for path, ok in zip(paths, kept, strict=True) if not ok],
         )
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [_name(path, self.root) for path in self.images.paths]
 
 
 def _name(path: str, root: Path) -> str:
     """Relative to the folder, with forward slashes, and writable as UTF-8."""
-    return as_text(Path(path).relative_to(root).as_posix())
+    return as_text(path.removeprefix(os.path.join(root, "")).replace(os.sep, "/"))
