@@ -96,5 +96,5 @@ def test_names_that_repeat_across_folders_are_each_looked_at_once(monkeypatch):
     names, seen, parts = [f"{n}/a.jpg" for n in range(500)], [], name_index._parts
     monkeypatch.setattr(name_index, "_parts", lambda path: seen.append(path) or parts(path))
     index = name_index.NameIndex(names)
-    assert all(index.closest(f"C:\\wild\\{name.upper()}") == [name] for name in names)
+    assert all(index.closest(f"C:\\wild\\{name.upper()}").names == [name] for name in names)
     assert len(seen) == 2 * len(names)

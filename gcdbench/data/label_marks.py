@@ -37,7 +37,7 @@ def natural_order(text: str) -> tuple[str, str]:
 class OneSpelling:
     """Tidies each label of a file, and refuses a second spelling of one."""
 
-    def __init__(self, source: Path) -> None:
+    def __init__(self, source: Path | str) -> None:
         self._source, self._first = source, dict[str, str]()
 
     def __call__(self, raw: str) -> str:
