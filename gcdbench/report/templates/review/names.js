@@ -36,7 +36,8 @@ function faultOf(name, group) {
   if (MARK.test(bare(name)) || readings.includes(-1) || readings.includes(-100)) {
     return `“${name}” could be read as “no label”. Choose another name.`;
   }
-  if (/^NEW-\d+$/.test(spellingOf(name))) return `Names such as “${name}” are kept for groups without a name.`;
+  if (/^(NEW-\d+|NONE OF THESE)$/.test(spellingOf(name))) return `“${name}” is how our tables say that a photo has no class. Choose another name.`;
+  if (/^[[{]/.test(name)) return "A name that starts with a bracket could be read as a list. Leave the bracket out.";
   if (/^'[=+\-@]/.test(name)) return "A labels file would lose the first apostrophe. Leave it out.";
   const twin = liveGroups().find(other =>
     other !== group && other.name !== null && readingsOf(other.name).some(number => readings.includes(number)));
