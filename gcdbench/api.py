@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gcdbench.backbones.catalogue import PHOTO_BACKBONE
 from gcdbench.errors import GcdbenchError
 from gcdbench.provenance import released  # noqa: F401  It notes the source files as they are now.
 from gcdbench.results.schema import Metrics, Result
@@ -202,21 +203,32 @@ def load_results(results: str | Path = "results") -> Results:
 
 def discover(
     photos: str | Path,
-    labels: str | Path,
+    labels: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
-    backbone: str = "dino",
+    backbone: str = PHOTO_BACKBONE,
     k: int | None = None,
     resolution: int | None = None,
     device: str = "auto",
     seed: int = 0,
+    names: str | Path | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
 ) -> list["Placed"]:
-    """Group photos, given labels for a few. Writes a table, a page and a model to `out`."""
-    folder, source, target = (Path(path).expanduser() for path in (photos, labels, out))
+    """Group photos, given labels for a few. Writes a table, a page and a model to `out`.
+
+    Of several `labels`, a later one wins. `names` is "wordnet" or a file with one name a line, from
+    which CLIP suggests names for the new groups.
+    """
+    given = [labels] if isinstance(labels, str | os.PathLike) else labels
+    folder, target, *sources = (Path(path).expanduser() for path in (photos, out, *given))
     with borrowed_process():
         from gcdbench.discovery import workflow
 
-        return workflow.discover(folder, source, target, backbone, k, resolution, device, seed)
+        options = workflow.Options(
+            backbone, k, resolution, device, seed, str(names or ""), file_column, label_column
+        )
+        return workflow.discover(folder, sources, target, options)
 
 
 def predict(

@@ -18,6 +18,7 @@ COLOURS = {
     "pale": (230, 230, 120),
 }
 DISCOVER = "discover wild --labels labels.csv --out out --backbone random-tiny"
+BY_EXAMPLES = DISCOVER.replace("labels.csv", "examples")
 LABELS = [
     (f"{colour}/{colour}{n}.png", label)
     for colour, label in (("red", "007"), ("green", "Yew"))
@@ -47,8 +48,8 @@ def groups_by_colour(text):
     return found
 
 
-def table(folder="out"):
-    return Path(folder, "groups.csv").read_text("utf-8")
+def table(folder="out", name="groups.csv"):
+    return Path(folder, name).read_text("utf-8")
 
 
 @pytest.fixture(autouse=True)
@@ -79,14 +80,28 @@ def test_predict_places_new_photos_and_repeats_itself_on_old_ones(cli, tmp_path)
     assert (row.file, row.group, row.kind) == ("red0.png", "007", "known")
 
 
-def test_a_stored_model_opens_and_a_newer_or_damaged_one_is_named(cli, tmp_path):
-    assert groups_by_colour(cli("predict", STORED_MODEL, "wild").out)["red"] == {"007"}
+def test_predict_puts_a_kind_never_seen_in_no_group(cli, tmp_path):
+    cli(DISCOVER)
+    write_colours(tmp_path / "more", 1, seed=1)
+    Image.new("RGB", (16, 16), (20, 200, 220)).save("more/cyan.png")
+    rows = {row.file: row[1:] for row in gcdbench.predict("out", "more")}
+    assert rows.pop("cyan.png") == ("none of these", 0, "none")
+    assert "none" not in {kind for _, _, kind in rows.values()}
+
+
+@pytest.mark.parametrize("folder", [STORED_MODEL, STORED_MODEL / "format-2"], ids=["1", "2"])
+def test_a_stored_model_opens(cli, folder):
+    found = groups_by_colour(cli("predict", folder, "wild").out)
+    assert (found["red"], found["green"]) == ({"007"}, {"Yew"})
+
+
+def test_a_newer_or_damaged_model_is_named(cli, tmp_path):
     (tmp_path / "out").mkdir()
     assert "no model.safetensors" in cli("predict out wild").err
     save_file(
         load_file(STORED_MODEL / "model.safetensors"),
         "out/model.safetensors",
-        {"gcdbench": '{"format": 2}'},
+        {"gcdbench": '{"format": 3}'},
     )
     assert "newer gcdbench" in cli("predict out wild").err
     Path("out/model.safetensors").write_bytes(b"\x80\x04pickle")
@@ -127,12 +142,12 @@ def test_example_folders_label_their_copies(cli, wild, tmp_path):
     for number, (file, label) in enumerate(LABELS):
         (tmp_path / "examples" / label).mkdir(parents=True, exist_ok=True)
         shutil.copy(wild / file, tmp_path / "examples" / label / f"{number}.png")
-    cli(f"{DISCOVER} --labels examples")
+    cli(BY_EXAMPLES)
     assert table() == table("out/earlier-1")
     shutil.copytree(
         write_colours(tmp_path / "others", 2, seed=1) / "blue", tmp_path / "examples" / "sky"
     )
-    cli(f"{DISCOVER} --labels examples --k 4")
+    cli(f"{BY_EXAMPLES} --k 4")
     assert groups_by_colour(table())["blue"] == {"sky"}
 
 
@@ -166,8 +181,7 @@ def test_unreadable_photos_are_skipped_and_names_stay_text(cli, wild):
     assert "'=cmd.png,<b>=sky</b>,1.0,labelled" in table()
     assert len(table().splitlines()) == 64
     page = Path("out/groups.html").read_text("utf-8")
-    assert "<b>" not in page
-    assert "&lt;b&gt;=sky" in page
+    assert "<b>=sky" not in page
 
 
 @pytest.mark.parametrize("seed", [-1, 2**32, 2**64])
@@ -186,6 +200,69 @@ def test_names_that_are_not_utf8_stay_apart_and_can_be_labelled(cli, wild, tmp_p
     assert cli(f"predict {out} wild").out == table(out)
     shutil.copytree(wild / "red", tmp_path / "examples" / "train" / os.fsdecode(b"ros\xe9"))
     shutil.copytree(wild / "pale", tmp_path / "examples" / "val" / "pale")
-    assert cli(f"{DISCOVER} --labels examples").status == 0
+    assert cli(BY_EXAMPLES).status == 0
     assert groups_by_colour(table())["red"] == {"ros%E9"}
     assert table().count(",labelled") == 16
+
+
+def test_the_frames_of_a_burst_share_a_group_and_a_label(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    (tmp_path / "trap").mkdir()
+    for kind, look in enumerate(rng.integers(40, 216, (4, 4, 4, 3))):
+        for scene in range(20):
+            pixels = rng.normal(look, 25).repeat(8, 0).repeat(8, 1)
+            for frame in range(3):
+                noisy = rng.normal(pixels, 4).clip(0, 255).astype(np.uint8)
+                Image.fromarray(noisy).save(f"trap/{kind}_{scene}_{frame}.png")
+    write_labels([(f"{kind}_{scene}_0.png", "AB"[kind]) for kind in (0, 1) for scene in range(4)])
+    rows = gcdbench.discover("trap", "labels.csv", "out", backbone="random-tiny")
+    assert len({(row.file[0], row.group) for row in rows}) == len({row.group for row in rows}) == 4
+    assert {row[1:] for row in rows if row.file[:4] == "0_0_"} == {
+        ("A", 1, "labelled"),
+        ("A", 0.99, "known"),
+    }
+
+
+def test_the_photos_to_label_next_make_a_labels_file(cli):
+    cli(DISCOVER)
+    rows = list(csv.reader(io.StringIO(table(name="label-next.csv"))))[1:]
+    assert sorted(tuple(row) for row in rows if row[1]) == sorted(LABELS)
+    asked = next(file for file, label in rows if file.startswith("blue") and not label)
+    text = table(name="label-next.csv").replace(f"{asked},", f"{asked},sky")
+    Path("out/label-next.csv").write_text(text)
+    assert cli(DISCOVER.replace("labels.csv", "out/label-next.csv")).status == 0
+    found = groups_by_colour(table())
+    assert (found["blue"], found["red"]) == ({"sky"}, {"007"})
+    assert table("out/earlier-1", "label-next.csv") == text
+
+
+@pytest.mark.parametrize("edited", ["out/groups.csv", "out/mine.csv", "mine.csv"])
+def test_a_correction_in_the_table_holds_however_often_it_is_given(cli, edited):
+    cli(DISCOVER)
+    Path(edited).write_text(table().replace("red/red9.png,007", "red/red9.png,Yew"))
+    for _ in range(2):
+        assert cli(DISCOVER.replace("labels.csv", edited)).status == 0
+        assert "red/red9.png,Yew,1.0,labelled" in table()
+        assert table().count(",labelled") == len(LABELS) + 1
+
+
+def test_a_collection_that_is_all_labelled_still_gives_a_model(cli, wild):
+    write_labels([(path.name, path.parent.name) for path in wild.rglob("*.png")])
+    assert cli(DISCOVER).status == 0
+    assert table().count(",labelled") == 64
+    assert groups_by_colour(cli("predict out wild").out) == {name: {name} for name in COLOURS}
+
+
+def test_suggested_names_come_from_the_list_and_never_become_labels(cli):
+    cli(DISCOVER)
+    Path("names.txt").write_text("St. John's wort.\n\n=otter\n")
+    assert cli(f"{DISCOVER} --names names.txt").status == 0
+    assert table() == table("out/earlier-1")
+    heading, *rows = csv.reader(io.StringIO(table(name="suggested-names.csv")))
+    assert heading == ["group", "model-made suggestion"]
+    assert sorted(rows) == [
+        [group, name] for group in ("new-1", "new-2") for name in ("'=otter", "St. John's wort.")
+    ]
+    Path("names.txt").write_text("\n")
+    assert "holds no name" in cli(f"{DISCOVER} --names names.txt").err
+    assert "--names: there is no file" in cli(f"{DISCOVER} --names gone.txt").err

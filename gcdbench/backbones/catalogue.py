@@ -30,6 +30,7 @@ class Backbone:
 
 
 TINY = "random-tiny"
+PHOTO_BACKBONE = "dinov2"  # The default of `discover`.
 BACKBONES = {
     backbone.name: backbone
     for backbone in (

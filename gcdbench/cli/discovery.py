@@ -4,15 +4,19 @@ from pathlib import Path
 from typing import Annotated
 
 from gcdbench import api
+from gcdbench.backbones.catalogue import PHOTO_BACKBONE
 from gcdbench.cli.options import Device, PhotoFolder, option
 from gcdbench.errors import GcdbenchError
 
 
 def discover(
     photos: PhotoFolder,
-    labels: Annotated[Path, option("A CSV of file and label, or a folder of example folders.")],
+    labels: Annotated[
+        list[Path],
+        option("A CSV of file and label, or a folder of example folders. Repeat it for several."),
+    ],
     out: Annotated[Path, option("The folder for the table, the page and the model.")],
-    backbone: Annotated[str, option("See `list backbones`.", metavar="NAME")] = "dino",
+    backbone: Annotated[str, option("See `list backbones`.", metavar="NAME")] = PHOTO_BACKBONE,
     k: Annotated[
         str, option("The number of groups, known and new.", "--k", metavar="estimate|N")
     ] = "estimate",
@@ -21,6 +25,19 @@ def discover(
     ] = None,
     device: Device = "auto",
     seed: Annotated[int, option("The clustering's random seed.")] = 0,
+    names: Annotated[
+        str | None,
+        option(
+            "Have CLIP suggest names for new groups, from WordNet or a file of one name a line.",
+            metavar="wordnet|FILE",
+        ),
+    ] = None,
+    file_column: Annotated[
+        str | None, option("The labels' column of files, if it is not found.", metavar="NAME")
+    ] = None,
+    label_column: Annotated[
+        str | None, option("The labels' column of classes, if it is not found.", metavar="NAME")
+    ] = None,
 ) -> None:
     """Group your own photos, given labels for a few.
 
@@ -37,4 +54,7 @@ def discover(
         resolution=resolution,
         device=device,
         seed=seed,
+        names=names,
+        file_column=file_column,
+        label_column=label_column,
     )

@@ -88,7 +88,7 @@ class Corpus:
         return kept, fingerprint(keys[kept].astype("<u8").tobytes())
 
 
-def open_corpus(name: str, limit: int | None = None) -> Corpus:
+def open_corpus(name: str, limit: int | None = None, option: str = "--captions") -> Corpus:
     """A corpus by name, or text, CSV, COCO JSON, a Conceptual Captions TSV or FILE.parquet:COLUMN.
 
     Nothing is read or downloaded until the corpus is used.
@@ -99,7 +99,7 @@ def open_corpus(name: str, limit: int | None = None) -> Corpus:
     path = Path(f"{stem}.parquet" if marker else name).expanduser()
     if not path.is_file():
         if len(path.parts) > 1 or path.suffix:
-            raise GcdbenchError(f"--captions: there is no file {path}.")
+            raise GcdbenchError(f"{option}: there is no file {path}.")
         raise unknown("caption corpus", name, NAMED)
     readers: dict[str, Callable[[Path], Iterator[str]]] = {
         "": read_lines,
@@ -110,7 +110,7 @@ def open_corpus(name: str, limit: int | None = None) -> Corpus:
         ".parquet": partial(read_parquet, column=column if marker else "caption"),
     }
     if path.suffix.lower() not in readers:
-        raise GcdbenchError(f"--captions takes .txt, .csv, .json, .tsv or .parquet, not {path}.")
+        raise GcdbenchError(f"{option} takes .txt, .csv, .json, .tsv or .parquet, not {path}.")
     label = f"{path.name}:{column}" if marker else path.name
     return Corpus(as_text(label), partial(readers[path.suffix.lower()], path), limit)
 

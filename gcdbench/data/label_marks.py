@@ -10,13 +10,13 @@ from unicodedata import normalize
 from gcdbench.errors import GcdbenchError
 
 # As R, pandas, NumPy, Python, databases and spreadsheets write them.
-_MARK = (
+MARK = (
     r"|NA|N/A|n/a|<NA>|NA_(character|integer|real)_|[+-]?(NaN|nan|NAN)|(np|numpy)\.nan|pd\.NA|NaT"
     r"|None|NULL|null|\\N|--|#N/A( N/A)?|#NA|#NV|#[A-Z/0]+[!?]|-?1\.#(IND|QNAN)"
     r"|tensor\(-1(00)?\.?\)"
 )
 _IGNORED_NUMBERS = (-1, -100)  # scikit-learn's "unlabelled", and torch's `ignore_index`.
-_MAYBE_MARK = r"n\.a\.?|[-.?\u2013\u2014]|-9{2,4}(\.0*)?|unlabell?ed"
+MAYBE_MARK = r"n\.a\.?|[-.?\u2013\u2014]|-9{2,4}(\.0*)?|unlabell?ed"
 # 007 is a name.
 _NUMBER = re.compile(r"[+-]?(0|[1-9]\d*)([.,]\d*)?(e[+-]?\d{1,3})?", re.IGNORECASE | re.ASCII)
 # 1.10 may be a code, 1.000 a thousand and 2E1 a name. These can be nothing but a whole number.
@@ -26,7 +26,7 @@ _STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 
 def is_missing_mark(text: str) -> bool:
-    return re.fullmatch(_MARK, text) is not None
+    return re.fullmatch(MARK, text) is not None
 
 
 def natural_order(text: str) -> tuple[str, str]:
@@ -62,7 +62,7 @@ def settle_labels(places: Mapping[str, str]) -> dict[str, str | None]:
     for label, place in places.items():
         text = _bare(label)
         classes[label] = None if is_missing_mark(text) else label
-        if classes[label] and re.fullmatch(f"{_MARK}|{_MAYBE_MARK}", text, re.IGNORECASE):
+        if classes[label] and re.fullmatch(f"{MARK}|{MAYBE_MARK}", text, re.IGNORECASE):
             raise _class_or_mark(label, place)
         if _NUMBER.fullmatch(text):
             spellings[Decimal(text.replace(",", "."))].append(label)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gcdbench.data.label_marks import _MARK, _MAYBE_MARK
+from gcdbench.data.label_marks import MARK, MAYBE_MARK
 from gcdbench.discovery.photos import Photos
 from gcdbench.discovery.table import Placed
 from gcdbench.discovery.thumbnails import thumbnails
@@ -47,7 +47,7 @@ def page_files(review: Review) -> Iterator[tuple[str, bytes]]:
     # Names the saved work and the packs, so that neither can reach the page of another run.
     data["run"] = fingerprint(data, keys[pictured].tobytes())
     data["originals"] = review.photos.root.resolve().as_uri()
-    data["marks"] = f"{_MARK}|{_MAYBE_MARK}"
+    data["marks"] = f"{MARK}|{MAYBE_MARK}"
     data["packSize"], data["sure"] = PACK_SIZE, SURE
     data["folder"] = FOLDER if len(pictured) > MOST_PICTURES_INSIDE else None
     packs = _packs(thumbnails(review.photos.images, pictured))

@@ -12,7 +12,7 @@ class Placed(NamedTuple):
     file: str  # Within the folder of photos.
     group: str
     confidence: float
-    kind: Literal["labelled", "known", "new"]
+    kind: Literal["labelled", "known", "new", "none"]
 
 
 class Predicted(NamedTuple):

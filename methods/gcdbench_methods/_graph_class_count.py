@@ -42,11 +42,11 @@ def estimate_class_count(features: Tensor, labels: Tensor, low: int, high: int) 
     points, tree = features[sample], ward(features[sample])
     counts = np.unique(np.geomspace(low, high, CUTS).round().astype(int))
     cuts = [tree.cut(k) for k in counts]
-    by_shape = _vote(counts, [_silhouette(points, cut) for cut in cuts], SILHOUETTE_TOLERANCE)
+    by_shape = vote(counts, [silhouette(points, cut) for cut in cuts], SILHOUETTE_TOLERANCE)
     if is_classmate.sum() < LEAST_MEETINGS:  # The labels say too little.
         return round(by_shape)
     accuracies = [labelled_accuracy(cut, labels[sample]) for cut in cuts]
-    by_labels = _vote(counts, accuracies, ACCURACY_TOLERANCE)
+    by_labels = vote(counts, accuracies, ACCURACY_TOLERANCE)
 
     # A labelled image's labelled classmates. A long tail inflates the first figure.
     classmates = min(float((sizes * (sizes - 1)).sum()) / count, count / known)
@@ -57,12 +57,12 @@ def estimate_class_count(features: Tensor, labels: Tensor, low: int, high: int) 
     return round(min(max(median([by_shape, by_labels, at_least, corrected]), low), high))
 
 
-def _vote(counts: NDArray[np.int64], scores: list[float], tolerance: float) -> float:
+def vote(counts: NDArray[np.int64], scores: list[float], tolerance: float) -> float:
     """The geometric mean of the counts that score about as well as the best."""
     weights = np.exp((np.array(scores) - max(scores)) / tolerance)
     return math.exp(np.average(np.log(counts), weights=weights))
 
 
-def _silhouette(points: Tensor, clusters: NDArray[np.int64]) -> float:
+def silhouette(points: Tensor, clusters: NDArray[np.int64]) -> float:
     some, groups = points[:2000].cpu().numpy(), clusters[:2000]
     return silhouette_score(some, groups) if 1 < len(set(groups)) < len(some) else -1.0

@@ -1,0 +1,87 @@
+"""How many groups a collection has, and whether they are of about one size.
+
+People choose what to label, so labels serve here only to tell two known classes apart.
+"""
+
+import math
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gcdbench.parts.graph import NeighbourGraph
+from gcdbench.parts.heads import unit
+from gcdbench.parts.ward import ward
+from gcdbench.parts.whitening import principal_whitening
+from gcdbench_methods._graph_class_count import CUTS, silhouette, vote
+
+MOST_GROUPS, NEIGHBOURS, SMOOTHING_STEPS = 1000, 10, 3
+SILHOUETTE_TOLERANCE = 0.01
+# Merging two groups takes one click, and parting two takes many, so a doubt goes to more groups.
+MORE_GROUPS = 1.15
+SIZE_TOLERANCE = 0.15  # Of the logarithm.
+EVEN_SHARE, FEWEST_EVEN = 0.65, 5  # Of the cleaner clusters, those that must be of one size.
+CUT_SCALES = (0.6, 0.7, 0.85, 1, 1.15)  # Around the silhouette's count, which is rough.
+MOST_LOOK_ALIKES = 4  # A cluster of more classes than this is rather one large class.
+
+
+@dataclass(frozen=True)
+class Census:
+    groups: int
+    is_even: bool
+
+
+def take_census(features: Tensor, labels: Tensor, k: int | None) -> Census:
+    """`k` is the user's number of groups, if they gave one."""
+    known = int(labels.max()) + 1
+    if len(features) < 8:
+        return Census(k or known, False)
+    centred = features - features.mean(0)
+    points = unit(centred @ principal_whitening(centred))
+    graph = graph_of(points)
+    # Smoothing finds better clusters, but makes clumps that would pass for clusters too.
+    tree = ward(unit(graph.smooth(points, SMOOTHING_STEPS)))
+    most = min(MOST_GROUPS, len(points) // max(graph.neighbours.shape[1], 4))
+    counts = np.unique(np.geomspace(2, most, CUTS).round().astype(int))
+    by_shape = vote(counts, [silhouette(points, tree.cut(n)) for n in counts], SILHOUETTE_TOLERANCE)
+
+    cuts = [torch.from_numpy(tree.cut(round(by_shape * scale))) for scale in CUT_SCALES]
+    # Look-alikes share a cluster, and poses part one, but neither changes the size of the rest.
+    if sizes := [size for cut in cuts if (size := _common_size(cut, graph))]:
+        count = math.ceil(len(points) / median(sizes))
+        if known <= (k or count) and abs(count - (k or count)) < 0.1 * count:
+            return Census(k or count, True)
+    estimate = int(MORE_GROUPS * round(by_shape)) + _sharing_a_cluster(cuts[-1], labels)
+    return Census(k or min(max(estimate, known), len(points)), False)
+
+
+def _common_size(clusters: Tensor, graph: NeighbourGraph) -> float | None:
+    """The size that most of the cleaner half of the clusters have, if there is one."""
+    sizes = clusters.bincount().float()
+    order = isolation(clusters, graph, len(sizes)).argsort(descending=True, stable=True)
+    cleaner = sizes[order[: (len(sizes) + 1) // 2]]
+    common = cleaner[(cleaner / cleaner.median()).log().abs() < SIZE_TOLERANCE]
+    is_even = (
+        len(common) >= max(EVEN_SHARE * len(cleaner), FEWEST_EVEN)
+        and sizes.max() < MOST_LOOK_ALIKES * common.mean()
+    )
+    return float(common.mean()) if is_even else None
+
+
+def graph_of(points: Tensor) -> NeighbourGraph:
+    """A small collection has small groups, and so gets fewer neighbours."""
+    return NeighbourGraph(points, min(NEIGHBOURS, round(len(points) ** 0.5 / 2)))
+
+
+def isolation(groups: Tensor, graph: NeighbourGraph, count: int) -> Tensor:
+    """[count]: the share of its members' neighbours that lie within each group."""
+    inside = (groups[graph.neighbours] == groups[:, None]).float().mean(1)
+    return groups.bincount(inside, count) / groups.bincount(minlength=count).clamp_min(1)
+
+
+def _sharing_a_cluster(clusters: Tensor, labels: Tensor) -> int:
+    """How many more known classes there are than clusters that mostly hold them."""
+    homes = [int(clusters[labels == label].mode().values) for label in range(int(labels.max()) + 1)]
+    return len(homes) - len(set(homes))

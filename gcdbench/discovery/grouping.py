@@ -1,0 +1,77 @@
+"""Grouping scenes by the vote of several runs of `graph-gcd`."""
+
+import torch
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+from torch.nn import functional as F
+
+from gcdbench.authoring.context import Context
+from gcdbench.authoring.task import Task
+from gcdbench.backbones.catalogue import BACKBONES, TINY
+from gcdbench.backbones.inputs import Inputs
+from gcdbench.discovery.census import Census, take_census
+from gcdbench.running.solve import assign
+from gcdbench.runtime.compute import choose_compute
+from gcdbench.runtime.console import progress
+from gcdbench_methods.graph_gcd import GraphGcd, GraphGcdSettings
+
+RUNS, STARTS = 5, 3
+VOTES_FOR_A_NAME = 0.7  # With fewer, a scene goes to a new group that some run gave it.
+
+
+class _EvenGraphGcd(GraphGcd):
+    """For classes that are known to be of one size."""
+
+    def expected_sizes(self, k: int) -> tuple[Tensor, Tensor]:
+        wanted, variance = super().expected_sizes(k)
+        return wanted, torch.zeros_like(variance)
+
+
+def group(features: Tensor, labels: Tensor, k: int | None, seed: int) -> Tensor:
+    """Each scene's group. Known classes keep their numbers, and new groups follow by size."""
+    if (labels >= 0).all():
+        return labels
+    known, census = int(labels.max()) + 1, take_census(features, labels, k)
+    runs = []
+    with progress("Grouping", RUNS) as advance:
+        for number in range(RUNS):
+            runs.append(_run(features, labels, census, (seed * RUNS + number) % 2**32))
+            advance(1)
+    votes, groups = _tally(runs, census.groups, known)
+    if census.groups > known:
+        support, rival = votes[:, known:].max(1)
+        is_shaky = (groups < known) & (votes.amax(1) < VOTES_FOR_A_NAME) & (support > 0)
+        groups = groups.where(~is_shaky, known + rival)
+    return _largest_new_first(groups, known)
+
+
+def _run(features: Tensor, labels: Tensor, census: Census, seed: int) -> Tensor:
+    inputs = Inputs(features.numpy(), choose_compute("cpu"))
+    context = Context(inputs, BACKBONES[TINY], 0, labels.numpy())  # Vectors need no backbone.
+    task = Task(int(labels.max()) + 1, census.groups, False, seed, context)
+    # People choose what to label, so their counts say nothing of how large classes are.
+    settings = GraphGcdSettings(random_labels=False, starts=STARTS)
+    return assign((_EvenGraphGcd if census.is_even else GraphGcd)(task, settings)).clusters
+
+
+def _tally(runs: list[Tensor], count: int, known: int) -> tuple[Tensor, Tensor]:
+    """The votes [N, count] and their winners, by the numbers of the run most like the others."""
+
+    def renumbered(run: Tensor, like: Tensor) -> Tensor:
+        overlap = (run * count + like).bincount(minlength=count**2).view(count, count)
+        new = linear_sum_assignment(overlap[known:, known:].numpy(), maximize=True)[1]
+        return torch.cat([torch.arange(known), known + torch.from_numpy(new)])[run]
+
+    central = max(
+        runs, key=lambda like: sum(int((renumbered(r, like) == like).sum()) for r in runs)
+    )
+    votes = torch.zeros(len(central), count)
+    for run in runs:
+        votes += F.one_hot(renumbered(run, central), count)
+    return votes / len(runs), (votes + 0.5 * F.one_hot(central, count)).argmax(1)
+
+
+def _largest_new_first(groups: Tensor, known: int) -> Tensor:
+    """Renumber the new groups by falling size, which also closes any gaps."""
+    order = groups.bincount()[known:].argsort(descending=True, stable=True)
+    return torch.cat([torch.arange(known), known + order.argsort()])[groups]
