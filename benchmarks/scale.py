@@ -1,17 +1,20 @@
 """Time and peak memory on large generated inputs. Each measurement is a process of its own.
 
-python benchmarks/scale.py features files photos steps ward corpus
+python benchmarks/scale.py features files collection photos steps ward corpus
 """
 
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from PIL import Image
 
+import gcdbench
 from blobs import blobs
 from gcdbench.data.corpora import Corpus
+from gcdbench.discovery.photos import Photos
 from gcdbench.parts.captions import retrieve
 from gcdbench.plugin import unit, ward
 from gcdbench.runtime.process import borrowed_process
@@ -38,15 +41,37 @@ def features(folder):
     report("Score", *GCDBENCH, "score", next(folder.rglob("predictions.csv")), *data)
 
 
-def files(folder):
+def write_files(folder):
     rng = np.random.default_rng(0)
     for number in range(100_000):
         (parent := folder / "files" / str(number % 100)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(
             parent / f"{number}.jpg"
         )
+
+
+def files(folder):
+    write_files(folder)
     for attempt in ("first", "again"):
         report(f"Split 100,000 files, {attempt}", *GCDBENCH, "split", "--dataset", folder / "files")
+
+
+def collection(folder):
+    """`discover`, with generated features of the default's width in place of cached ones."""
+    write_files(folder)
+    for attempt in ("first", "again"):
+        report(f"Discover in 100,000 files, {attempt}", *CHILD, "collection", folder)
+
+
+def discover(folder):
+    features, classes = blobs(100_000)
+    photos = Photos.read(folder / "files")
+    names = np.array(photos.names)[photos.images.content_keys().argsort()]
+    labels = [f"{name},{c}" for c in range(10) for name in names[np.asarray(classes) == c][:5]]
+    (folder / "labels.csv").write_text("\n".join(["file,label", *labels]))
+    with patch("gcdbench.discovery.workflow._features", return_value=unit(features)):
+        del features
+        gcdbench.discover(folder / "files", folder / "labels.csv", folder / "out")
 
 
 def photos(folder):
@@ -99,13 +124,17 @@ def in_children(name, sizes):
     return run
 
 
-def child(name, size):
-    if name == "ward":
-        points = blobs(size)[0]  # First, so that the generator's scratch memory is given back.
+def child(name, argument):
+    if name == "collection":
+        discover(Path(argument))
+    elif name == "ward":
+        points = blobs(int(argument))[
+            0
+        ]  # First, so that the generator's scratch memory is given back.
         with borrowed_process():
             ward(points).cut(100)
     else:  # Random vectors stand in for the text encoder, whose memory does not depend on the size.
-        corpus = Corpus("generated", lambda: (f"caption number {n}" for n in range(size)))
+        corpus = Corpus("generated", lambda: (f"caption number {n}" for n in range(int(argument))))
         queries = unit(torch.randn(2000, 512))
         with borrowed_process():
             retrieve(queries, corpus, lambda shard: unit(torch.randn(len(shard), 512)), 4)
@@ -115,13 +144,14 @@ if __name__ == "__main__":
     benchmarks = {
         "features": features,
         "files": files,
+        "collection": collection,
         "photos": photos,
         "steps": steps,
         "ward": in_children("ward", (50_000, 127_000)),
         "corpus": in_children("corpus", (100_000, 1_000_000)),
     }
     if sys.argv[1:2] == ["--child"]:
-        child(sys.argv[2], int(sys.argv[3]))
+        child(sys.argv[2], sys.argv[3])
     else:
         for wanted in sys.argv[1:] or benchmarks:
             with empty_cache() as scratch:

@@ -24,6 +24,7 @@ MORE_GROUPS = 1.15
 SIZE_TOLERANCE = 0.15  # Of the logarithm.
 EVEN_SHARE, FEWEST_EVEN = 0.65, 5  # Of the cleaner clusters, those that must be of one size.
 CUT_SCALES = (0.6, 0.7, 0.85, 1, 1.15)  # Around the silhouette's count, which is rough.
+SMALL, MOST_SMALL, ISOLATION_TOLERANCE = 0.7, 0.25, 0.02
 MOST_LOOK_ALIKES = 4  # A cluster of more classes than this is rather one large class.
 
 
@@ -49,7 +50,7 @@ def take_census(features: Tensor, labels: Tensor, k: int | None) -> Census:
 
     cuts = [torch.from_numpy(tree.cut(round(by_shape * scale))) for scale in CUT_SCALES]
     # Look-alikes share a cluster, and poses part one, but neither changes the size of the rest.
-    if sizes := [size for cut in cuts if (size := _common_size(cut, graph))]:
+    if sizes := [size for cut in cuts if (size := _common_size(cut, cuts[-1], graph))]:
         count = math.ceil(len(points) / median(sizes))
         if known <= (k or count) and abs(count - (k or count)) < 0.1 * count:
             return Census(k or count, True)
@@ -57,17 +58,21 @@ def take_census(features: Tensor, labels: Tensor, k: int | None) -> Census:
     return Census(k or min(max(estimate, known), len(points)), False)
 
 
-def _common_size(clusters: Tensor, graph: NeighbourGraph) -> float | None:
+def _common_size(clusters: Tensor, finest: Tensor, graph: NeighbourGraph) -> float | None:
     """The size that most of the cleaner half of the clusters have, if there is one."""
-    sizes = clusters.bincount().float()
-    order = isolation(clusters, graph, len(sizes)).argsort(descending=True, stable=True)
-    cleaner = sizes[order[: (len(sizes) + 1) // 2]]
-    common = cleaner[(cleaner / cleaner.median()).log().abs() < SIZE_TOLERANCE]
+    sizes, clean = clusters.bincount().float(), isolation(clusters, graph)
+    cleaner = clean.argsort(descending=True, stable=True)[: (len(sizes) + 1) // 2]
+    common = cleaner[(sizes[cleaner] / sizes[cleaner].median()).log().abs() < SIZE_TOLERANCE]
+    size = float(sizes[common].mean())
+    # A coarse cut evens sizes out by joining small classes, which a finer one shows as clean.
+    is_small = finest.bincount() < SMALL * size
+    is_as_clean = isolation(finest, graph) >= clean[common].median() - ISOLATION_TOLERANCE
     is_even = (
         len(common) >= max(EVEN_SHARE * len(cleaner), FEWEST_EVEN)
-        and sizes.max() < MOST_LOOK_ALIKES * common.mean()
+        and (is_small & is_as_clean).sum() <= MOST_SMALL * len(common)
+        and sizes.max() < MOST_LOOK_ALIKES * size
     )
-    return float(common.mean()) if is_even else None
+    return size if is_even else None
 
 
 def graph_of(points: Tensor) -> NeighbourGraph:
@@ -75,10 +80,10 @@ def graph_of(points: Tensor) -> NeighbourGraph:
     return NeighbourGraph(points, min(NEIGHBOURS, round(len(points) ** 0.5 / 2)))
 
 
-def isolation(groups: Tensor, graph: NeighbourGraph, count: int) -> Tensor:
-    """[count]: the share of its members' neighbours that lie within each group."""
+def isolation(groups: Tensor, graph: NeighbourGraph) -> Tensor:
+    """For each group, the share of its members' neighbours that lie within it."""
     inside = (groups[graph.neighbours] == groups[:, None]).float().mean(1)
-    return groups.bincount(inside, count) / groups.bincount(minlength=count).clamp_min(1)
+    return groups.bincount(inside) / groups.bincount()
 
 
 def _sharing_a_cluster(clusters: Tensor, labels: Tensor) -> int:

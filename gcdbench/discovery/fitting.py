@@ -88,7 +88,7 @@ def _model(about: About, points: Tensor, groups: Tensor) -> tuple[Model, Neighbo
     projection = projection @ within_class_whitening(whitened, groups)
     prototypes = scene_means(unit(centred @ projection), groups)
     smallness = (sizes / sizes.median()).log().clamp_max(0)
-    trust = ISOLATION_WEIGHT * isolation(groups, graph, count) + SMALLNESS_WEIGHT * smallness
+    trust = ISOLATION_WEIGHT * isolation(groups, graph) + SMALLNESS_WEIGHT * smallness
 
     directions = unit(centred)
     sums = directions.new_zeros(count, points.shape[1]).index_add_(0, groups, directions)

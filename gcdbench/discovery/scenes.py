@@ -15,22 +15,23 @@ MOST_FRAMES, SEARCH_DIMENSIONS = 64, 64
 # but those are not near in themselves. Both figures are of squared distances.
 GAP, FARTHEST = 0.6, 0.4
 USUAL_FRAMES, FEWEST_SCENES, MANY_SCENES = 6, 12, 50
+WIDESPREAD = 0.55  # The share of points that is left where nearly each has a near-copy.
 _ROWS_AT_ONCE = 128
 
 
 def find_scenes(features: Tensor, labels: Tensor, fewest: int = 0) -> Tensor:
     """Each photo's scene, of which there are `fewest` or more. No scene has two labels."""
-    scenes = torch.arange(len(features))
+    scenes, fewest = torch.arange(len(features)), max(fewest, FEWEST_SCENES)
     # Where nearly every photo has a copy, a first round finds only those, and not their bursts.
-    while (count := int(scenes.max()) + 1) > max(fewest, FEWEST_SCENES):
+    while (count := int(scenes.max()) + 1) > fewest:
         joined = _join_near_copies(scene_means(features, scenes))[scenes]
         left = int(joined.max()) + 1
-        if left < max(fewest, FEWEST_SCENES) or (
-            count > USUAL_FRAMES * left and _are_classes(joined, labels)
-        ):
+        if left < fewest or (count > USUAL_FRAMES * left and _are_classes(joined, labels)):
             break
-        scenes = joined
-        if left > 0.6 * count:
+        is_widespread = left <= WIDESPREAD * count
+        if is_widespread or count == len(features):  # Later on, a few joins would be by chance.
+            scenes = joined
+        if not is_widespread:
             break
     return _parted_by_label(scenes, features, labels)
 
