@@ -39,8 +39,9 @@ def take_census(features: Tensor, labels: Tensor, k: int | None) -> Census:
     known = int(labels.max()) + 1
     if len(features) < 8:
         return Census(k or known, False)
-    centred = features - features.mean(0)
-    points = unit(centred @ principal_whitening(centred))
+    mean = features.mean(0)
+    # Half of the mean stays, or a class that makes up most of it would be left with no direction.
+    points = unit((features - mean / 2) @ principal_whitening(features - mean))
     graph = graph_of(points)
     # Smoothing finds better clusters, but makes clumps that would pass for clusters too.
     tree = ward(unit(graph.smooth(points, SMOOTHING_STEPS)))
