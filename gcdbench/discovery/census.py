@@ -19,13 +19,13 @@ from gcdbench_methods._graph_class_count import CUTS, silhouette, vote
 
 MOST_GROUPS, NEIGHBOURS, SMOOTHING_STEPS = 1000, 10, 3
 SILHOUETTE_TOLERANCE = 0.01
-# Merging two groups takes one click, and parting two takes many, so a doubt goes to more groups.
-MORE_GROUPS = 1.15
-SIZE_TOLERANCE = 0.15  # Of the logarithm.
-EVEN_SHARE, FEWEST_EVEN = 0.65, 5  # Of the cleaner clusters, those that must be of one size.
-CUT_SCALES = (0.6, 0.7, 0.85, 1, 1.15)  # Around the silhouette's count, which is rough.
-SMALL, MOST_SMALL, ISOLATION_TOLERANCE = 0.7, 0.25, 0.02
-MOST_LOOK_ALIKES = 4  # A cluster of more classes than this is rather one large class.
+CUT_SCALES = (0.5, 0.6, 0.7, 0.85, 1, 1.15)  # Around the silhouette's count, which is rough.
+# Clusters of a cut that is too fine are one group if this share of the smaller's links joins them.
+TOO_FINE, LINKED = 1.3, 0.15
+# Groups are of one size if so many of the cleaner clusters are, to this tolerance of the logarithm,
+EVEN_SHARE, FEWEST_EVEN, SIZE_TOLERANCE = 0.65, 5, 0.15
+SMALL, MOST_SMALL, ISOLATION_TOLERANCE = 0.7, 0.25, 0.02  # if few that are as clean are small,
+MOST_LOOK_ALIKES = 4  # and if none is as large as this many.
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,25 @@ def take_census(features: Tensor, labels: Tensor, k: int | None) -> Census:
         count = math.ceil(len(points) / median(sizes))
         if known <= (k or count) and abs(count - (k or count)) < 0.1 * count:
             return Census(k or count, True)
-    estimate = int(MORE_GROUPS * round(by_shape)) + _sharing_a_cluster(cuts[-1], labels)
-    return Census(k or min(max(estimate, known), len(points)), False)
+    joined = _joined_where_linked(torch.from_numpy(tree.cut(round(TOO_FINE * by_shape))), graph)
+    estimate = len(joined.unique()) + _sharing_a_cluster(joined, labels)
+    return Census(k or min(estimate, len(points)), False)
+
+
+def _joined_where_linked(clusters: Tensor, graph: NeighbourGraph) -> Tensor:
+    count = int(clusters.max()) + 1
+    pairs = (clusters[:, None] * count + clusters[graph.neighbours]).flatten()
+    links = pairs.bincount(minlength=count**2).view(count, count).float()
+    while True:
+        totals = links.sum(1).clamp_min(1)
+        shares = ((links + links.T) / (2 * totals.minimum(totals[:, None]))).fill_diagonal_(0)
+        if shares.max() < LINKED:
+            return clusters
+        kept, gone = divmod(int(shares.argmax()), count)
+        for side in (links, links.T):
+            side[kept] += side[gone]
+            side[gone] = 0
+        clusters = clusters.masked_fill(clusters == gone, kept)
 
 
 def _common_size(clusters: Tensor, finest: Tensor, graph: NeighbourGraph) -> float | None:
