@@ -118,3 +118,13 @@ def test_labels_are_asked_for_across_the_doubtful_classes():
     asked = most_helpful(NeighbourGraph(features, 10), confidence, is_labelled)
     assert (len(asked.unique()), bool(is_labelled[asked].any())) == (50, False)
     assert set(classes[asked].tolist()) == set(classes[asked[:10]].tolist()) == {0, 1, 2}
+
+
+@pytest.mark.parametrize("k", [None, 13])
+def test_two_groups_that_a_user_has_merged_stay_merged(k):
+    features, classes, labels = collection([25] * 14)
+    labels[labels == 1] = -1
+    for merged in (1, 2):
+        labels[(classes == merged).nonzero()[:6, 0]] = 1
+    groups = fitted(features, labels, k).placement.groups
+    assert matched_accuracy(groups.numpy(), classes.where(classes != 2, 1).numpy()) == 1

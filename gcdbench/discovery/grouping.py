@@ -1,5 +1,7 @@
 """Grouping scenes by the vote of several runs of `graph-gcd`."""
 
+from dataclasses import replace
+
 import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
@@ -9,13 +11,15 @@ from gcdbench.authoring.context import Context
 from gcdbench.authoring.task import Task
 from gcdbench.backbones.catalogue import BACKBONES, TINY
 from gcdbench.backbones.inputs import Inputs
-from gcdbench.discovery.census import Census, take_census
+from gcdbench.discovery.census import Census, graph_of, take_census
 from gcdbench.running.solve import assign
 from gcdbench.runtime.compute import choose_compute
 from gcdbench.runtime.console import progress
 from gcdbench_methods.graph_gcd import GraphGcd, GraphGcdSettings
 
 RUNS, STARTS = 5, 3
+FEWEST_IN_A_PART, PART_SHARE = 5, 0.25  # Of labels, and against the class's largest part.
+TOUCHING = 0.03  # The share of a cluster's neighbours that lie in another.
 VOTES_FOR_A_NAME = 0.7  # With fewer, a scene goes to a new group that some run gave it.
 
 
@@ -31,8 +35,37 @@ def group(features: Tensor, labels: Tensor, k: int | None, seed: int) -> Tensor:
     """Each scene's group. Known classes keep their numbers, and new groups follow by size."""
     if (labels >= 0).all():
         return labels
-    known, census = int(labels.max()) + 1, take_census(features, labels, k)
-    runs = []
+    census = take_census(features, labels, k)
+    parts, owners = _in_parts(features, labels, census, seed)
+    classes = int(labels.max()) + 1
+    count = k + len(owners) - classes if k else max(census.groups, len(owners))
+    groups = _voted(features, parts, replace(census, groups=count), seed)
+    return torch.cat([owners, classes + torch.arange(count - len(owners))])[groups]
+
+
+def _in_parts(features: Tensor, labels: Tensor, census: Census, seed: int) -> tuple[Tensor, Tensor]:
+    """Labels in which a class of several looks, as a merge makes, is several classes; and the class
+    that each of those is a part of. Left whole, it would be held to the size of one."""
+    parts, owners = labels.clone(), list(range(int(labels.max()) + 1))
+    if labels[labels >= 0].bincount().max() < 2 * FEWEST_IN_A_PART:
+        return parts, torch.tensor(owners)
+    one_each = torch.full_like(labels, -1)
+    for label in owners:
+        one_each[(labels == label).nonzero()[0]] = label
+    clusters = _run(features, one_each, census, seed)
+    around = clusters[graph_of(features).neighbours]
+    for label in list(owners):
+        counts, order = clusters[labels == label].bincount().sort(descending=True, stable=True)
+        for cluster in order[counts >= max(FEWEST_IN_A_PART, PART_SHARE * int(counts[0]))][1:]:
+            # Clusters that touch are rather look-alikes, which that run has mixed up.
+            if (around[clusters == cluster] == order[0]).float().mean() < TOUCHING:
+                parts[(labels == label) & (clusters == cluster)] = len(owners)
+                owners.append(label)
+    return parts, torch.tensor(owners)
+
+
+def _voted(features: Tensor, labels: Tensor, census: Census, seed: int) -> Tensor:
+    known, runs = int(labels.max()) + 1, []
     with progress("Grouping", RUNS) as advance:
         for number in range(RUNS):
             runs.append(_run(features, labels, census, (seed * RUNS + number) % 2**32))
