@@ -18,7 +18,7 @@ from gcdbench.runtime.console import progress
 from gcdbench_methods.graph_gcd import GraphGcd, GraphGcdSettings
 
 RUNS, STARTS = 5, 3
-FEWEST_IN_A_PART, PART_SHARE = 5, 0.25  # Of labels, and against the class's largest part.
+FEWEST_IN_A_PART, PART_SHARE = 4, 0.3  # Of labels, and against the class's largest part.
 TOUCHING = 0.03  # The share of a cluster's neighbours that lie in another.
 VOTES_FOR_A_NAME = 0.7  # With fewer, a scene goes to a new group that some run gave it.
 
