@@ -1,6 +1,8 @@
 import hashlib
 import io
+import selectors
 import shutil
+import socket
 import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -248,3 +250,18 @@ def test_a_tar_cannot_reach_outside_its_folder(member):
     with pytest.raises(OSError, match=r"outside its folder|none of its files"):
         unpack(write_tar(*member), Path("out"))
     assert not Path("escaped").exists()
+
+
+def test_a_hub_timeout_that_means_for_ever_is_one_that_the_system_can_count(monkeypatch):
+    def download(repository, filename, **_):
+        with (
+            selectors.DefaultSelector() as selector,
+            socket.socket(type=socket.SOCK_DGRAM) as ready,
+        ):
+            selector.register(ready, selectors.EVENT_WRITE)
+            selector.select(weights.constants.HF_HUB_ETAG_TIMEOUT)
+        return filename
+
+    monkeypatch.setattr(weights.constants, "HF_HUB_ETAG_TIMEOUT", 10**9)
+    monkeypatch.setattr(weights, "hf_hub_download", download)
+    assert weights.fetch_from_hub("a/b", "c", "it").name == "c"

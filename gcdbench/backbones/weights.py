@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import timm
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
 from gcdbench.backbones.catalogue import Backbone
 from gcdbench.data.image_files import file_stamp
 from gcdbench.errors import GcdbenchError
 from gcdbench.storage.row_cache import RowCache
+
+LONGEST_WAIT = 2_000_000  # Seconds. The hub's client crashes on more than `epoll` can count.
 
 
 def hub_file(backbone: Backbone) -> tuple[str, str]:
@@ -39,6 +41,7 @@ def weights_path(backbone: Backbone) -> Path:
 
 def fetch_from_hub(repository: str, filename: str, what: str) -> Path:
     """The network is touched only when the file is not here yet."""
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT)
     try:
         offline = isinstance(try_to_load_from_cache(repository, filename), str)
         return Path(hf_hub_download(repository, filename, local_files_only=offline))

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gcdbench.backbones.catalogue import Backbone
+from gcdbench.backbones.catalogue import Backbone, language_partner
 from gcdbench.backbones.inputs import Inputs
 from gcdbench.backbones.loader import ImageSet
 from gcdbench.backbones.names import find_backbone, stored_backbone
@@ -64,6 +64,8 @@ def discover(folder: Path, labels: Sequence[Path], out: Path, options: Options) 
             f"--k counts known groups too, so it must be from {len(known)} to {len(ids)}."
         )
     check_writable(out, "--out")
+    if names:
+        weights_digest(language_partner(backbone))  # A failed download then wastes no work.
     notice(
         f"{len(photos.images.paths):,} photos, and {len(labelled):,} labels in {len(known)} classes"
     )
