@@ -126,7 +126,6 @@ def test_renamed_rows_stay_marked_and_unranked():
         ("a", {"external": True}, {"11.0", "22.0"}),
         ("simgcd (quoted) [dino]", {"views": 4}, {"80.1", "79.8"}),
     ],
-    ids=str,
 )
 def test_a_name_for_several_rows_is_refused_with_choices_that_work(name, twin, scores):
     runs = variant([11]), variant([22], **twin)
