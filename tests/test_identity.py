@@ -15,6 +15,7 @@ from gcdbench.authoring.registry import Registry, code_of
 from gcdbench.provenance import released
 from gcdbench.provenance.source_files import digest
 from gcdbench.results import schema
+from gcdbench.storage.files import fingerprint
 from helpers import ROOT
 
 STORED = ROOT / "tests" / "stored_results"
@@ -49,7 +50,11 @@ def test_built_in_methods_keep_the_names_of_their_stored_results():
     for run in (result.run for result in gcdbench.load_results(ROOT / "results")):
         method = Registry().find(run.method)[0].load() if run.seed == 0 else None
         if method and method.version == run.method_version:
-            assert code_of(method).fingerprint() == run.method_source
+            source = code_of(method).fingerprint()
+            if run.start:  # The name of `sptnet` takes in the method that it starts from.
+                base = Registry().find("simgcd")[0].load()
+                source = fingerprint(source, code_of(base).fingerprint(), base.version)
+            assert source == run.method_source
 
 
 def test_only_what_code_does_counts_in_its_digest(tmp_path):

@@ -200,10 +200,21 @@ def test_only_rescaled_features_get_a_new_fingerprint(scale, kept):
     assert (load_dataset("f.npz").fingerprint == as_saved.fingerprint) == kept
 
 
-@pytest.mark.parametrize("name", ["f.npy", "f.csv", "f.parquet", "f.zip", "f"])
+@pytest.mark.parametrize("name", ["f.npy", "f.zip", "f"])
 def test_another_kind_of_file_is_told_what_is_accepted(tmp_path, name):
     (tmp_path / name).write_bytes(b"1,2\n")
-    with pytest.raises(GcdbenchError, match=r"a folder of class folders, or an \.npz file"):
+    with pytest.raises(
+        GcdbenchError, match=r"class folders, a \.csv or \.parquet list, or an \.npz"
+    ):
+        load_dataset(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("f.csv", "needs a header row"), ("f.parquet", "is not a parquet list")]
+)
+def test_a_table_that_is_no_list_is_told_so(tmp_path, name, cause):
+    (tmp_path / name).write_bytes(b"1,2\n")
+    with pytest.raises(GcdbenchError, match=cause):
         load_dataset(name)
 
 
