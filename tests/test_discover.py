@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 import gcdbench
+from gcdbench.discovery.model import NONE, Model
 
 COLOURS = {
     "red": (220, 30, 30),
@@ -89,9 +91,16 @@ def test_predict_puts_a_kind_never_seen_in_no_group(cli, tmp_path):
     assert "none" not in {kind for _, _, kind in rows.values()}
 
 
-@pytest.mark.parametrize("folder", [STORED_MODEL, STORED_MODEL / "format-2"], ids=["1", "2"])
-def test_a_stored_model_opens(cli, folder):
-    assert groups_by_colour(cli("predict", folder, "wild").out)["red"] == {"007"}
+def test_a_stored_model_of_format_1_opens(cli):
+    assert groups_by_colour(cli("predict", STORED_MODEL, "wild").out)["red"] == {"007"}
+
+
+def test_a_stored_model_of_format_2_opens():
+    """By features, since another torch draws other random weights, whose photos it would refuse."""
+    model = Model.load(STORED_MODEL / "format-2")
+    assert model.about.groups == ["007", "Yew", "new-1", "new-2"]
+    features = model.mean + torch.cat([model.centres, torch.zeros_like(model.centres[:1])])
+    assert model.place(features, torch.arange(5)).groups.tolist() == [0, 1, 2, 3, NONE]
 
 
 def test_a_newer_or_damaged_model_is_named(cli, tmp_path):

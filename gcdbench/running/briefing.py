@@ -74,4 +74,5 @@ def print_plan(jobs: Sequence[Job], companies: Sequence[Company], budget: Budget
 
 def _copies_across(split: Split) -> int:
     keys = split.dataset.keys
-    return int(np.isin(keys[split.unlabelled], keys[split.labelled]).sum())
+    # NumPy 2.0's other kind overflows on 64-bit keys.
+    return int(np.isin(keys[split.unlabelled], keys[split.labelled], kind="sort").sum())
