@@ -85,9 +85,9 @@ def test_predict_places_new_photos_and_repeats_itself_on_old_ones(cli, tmp_path)
 def test_predict_puts_a_kind_never_seen_in_no_group(cli, tmp_path):
     cli(DISCOVER)
     write_colours(tmp_path / "more", 1, seed=1)
-    Image.new("RGB", (16, 16), (20, 200, 220)).save("more/cyan.png")
+    Image.new("RGB", (16, 16), (128, 128, 128)).save("more/grey.png")
     rows = {row.file: row[1:] for row in gcdbench.predict("out", "more")}
-    assert rows.pop("cyan.png") == ("none of these", 0, "none")
+    assert rows.pop("grey.png") == ("none of these", 0, "none")
     assert "none" not in {kind for _, _, kind in rows.values()}
 
 

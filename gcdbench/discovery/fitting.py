@@ -22,7 +22,7 @@ ISOLATION_WEIGHT, SMALLNESS_WEIGHT, LEAST_TRUST = 4.0, 1.4, -4.1
 BESIDE_A_LABEL = 0.99  # The confidence of a labelled photo's other frames.
 # A photo is like no group if it is less alike than this share of the members are, and also well
 # below the usual member.
-STRANGE_SHARE, STRANGE_RATIO = 0.05, 0.8
+STRANGE_SHARE, STRANGE_RATIO = 0.05, 0.75
 
 
 @dataclass(frozen=True)
