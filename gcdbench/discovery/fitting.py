@@ -16,7 +16,7 @@ from gcdbench.parts.heads import unit
 from gcdbench.parts.whitening import principal_whitening, within_class_whitening
 
 MOST_GROUPED = 12_000  # Scenes, half of them labelled at most. The model places the rest.
-# A logistic fit on the development sets, made more cautious by 0.5. A group is less often right
+# A logistic fit on the development sets, adjusted by hand. A group is less often right
 # where its neighbours lie outside it, and where it is small.
 ISOLATION_WEIGHT, SMALLNESS_WEIGHT, LEAST_TRUST = 4.0, 1.4, -4.1
 BESIDE_A_LABEL = 0.99  # The confidence of a labelled photo's other frames.
@@ -46,7 +46,8 @@ def fit(
     scenes = find_scenes(features, labels, k or 0)
     means, given = scene_means(features, scenes), scene_labels(labels, scenes)
     sample = _sample(given, max(MOST_GROUPED, 4 * (k or 0)))
-    points, found = means[sample], group(means[sample], given[sample], k, seed)
+    points = means[sample]
+    found = group(points, given[sample], k, seed)
     model, graph = _model(describe(int(found.max()) + 1), points, found)
 
     similarities = model.similarities(means)
