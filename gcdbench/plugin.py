@@ -12,6 +12,7 @@ from gcdbench.backbones.views import CENTRE, CROP_AND_FLIP, Augment, Views
 from gcdbench.errors import GcdbenchError
 from gcdbench.parts import losses, samplers
 from gcdbench.parts.class_count import labelled_accuracy
+from gcdbench.parts.consensus import tally_votes
 from gcdbench.parts.graph import NeighbourGraph
 from gcdbench.parts.heads import Cosine, WideHead, mlp, normal_linear, unit
 from gcdbench.parts.index import Index, nearest_others
@@ -71,6 +72,7 @@ __all__ = [
     "samplers",
     "semi_supervised_kmeans",
     "sgd",
+    "tally_votes",
     "tokenise",
     "unit",
     "ward",

@@ -28,6 +28,7 @@ RUNS = {
     "ss-kmeans": {},
     "graph-gcd": {},
     "graph-gcd with K estimated": {"k": "estimate"},
+    "graph-tune": {"epochs": 2, "least_steps": 4},
     "gcd": SHORT,
     "gcd under ncd": SHORT | {"protocol": "ncd"},
     "simgcd": SHORT | {"epochs": 12, "teacher_warmup": 6},

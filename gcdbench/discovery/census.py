@@ -15,7 +15,7 @@ from gcdbench.parts.graph import NeighbourGraph
 from gcdbench.parts.heads import unit
 from gcdbench.parts.ward import ward
 from gcdbench.parts.whitening import principal_whitening
-from gcdbench_methods._graph_class_count import CUTS, silhouette, vote
+from gcdbench_methods._graph_class_count import CUTS, silhouettes, vote
 
 MOST_GROUPS, NEIGHBOURS, SMOOTHING_STEPS = 1000, 10, 3
 SILHOUETTE_TOLERANCE = 0.01
@@ -47,7 +47,9 @@ def take_census(features: Tensor, labels: Tensor, k: int | None) -> Census:
     tree = ward(unit(graph.smooth(points, SMOOTHING_STEPS)))
     most = min(MOST_GROUPS, len(points) // max(graph.neighbours.shape[1], 4))
     counts = np.unique(np.geomspace(2, most, CUTS).round().astype(int))
-    by_shape = vote(counts, [silhouette(points, tree.cut(n)) for n in counts], SILHOUETTE_TOLERANCE)
+    by_shape = vote(
+        counts, silhouettes(points, [tree.cut(n) for n in counts]), SILHOUETTE_TOLERANCE
+    )
 
     cuts = [torch.from_numpy(tree.cut(round(by_shape * scale))) for scale in CUT_SCALES]
     # Look-alikes share a cluster, and poses part one, but neither changes the size of the rest.

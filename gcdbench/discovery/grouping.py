@@ -3,32 +3,25 @@
 from dataclasses import replace
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
-from torch.nn import functional as F
 
 from gcdbench.authoring.context import Context
 from gcdbench.authoring.task import Task
 from gcdbench.backbones.catalogue import BACKBONES, TINY
 from gcdbench.backbones.inputs import Inputs
 from gcdbench.discovery.census import Census, graph_of, take_census
-from gcdbench.running.solve import assign
+from gcdbench.parts.consensus import tally_votes
 from gcdbench.runtime.compute import choose_compute
 from gcdbench.runtime.console import progress
-from gcdbench_methods.graph_gcd import GraphGcd, GraphGcdSettings
+from gcdbench_methods._graph_clustering import GraphClustering, GraphSettings
+from gcdbench_methods._size_prior import Sizes
 
 RUNS, STARTS = 5, 3
+# Each run goes the whole way alone, so that the vote shows where they disagree.
+SETTINGS = GraphSettings(rounds=25, head_label_weight=1, rare_boost=0)
 FEWEST_IN_A_PART, PART_SHARE = 4, 0.3  # Of labels, and against the class's largest part.
 TOUCHING = 0.03  # The share of a cluster's neighbours that lie in another.
 VOTES_FOR_A_NAME = 0.7  # With fewer, a scene goes to a new group that some run gave it.
-
-
-class _EvenGraphGcd(GraphGcd):
-    """For classes that are known to be of one size."""
-
-    def expected_sizes(self, k: int) -> tuple[Tensor, Tensor]:
-        wanted, variance = super().expected_sizes(k)
-        return wanted, torch.zeros_like(variance)
 
 
 def group(features: Tensor, labels: Tensor, k: int | None, seed: int) -> Tensor:
@@ -52,7 +45,7 @@ def _in_parts(features: Tensor, labels: Tensor, census: Census, seed: int) -> tu
     one_each = torch.full_like(labels, -1)
     for label in owners:
         one_each[(labels == label).nonzero()[0]] = label
-    clusters = _run(features, one_each, census, seed)
+    clusters = _run(_clustering(features, one_each, census), seed)
     around = clusters[graph_of(features).neighbours]
     for label in list(owners):
         counts, order = clusters[labels == label].bincount().sort(descending=True, stable=True)
@@ -65,12 +58,12 @@ def _in_parts(features: Tensor, labels: Tensor, census: Census, seed: int) -> tu
 
 
 def _voted(features: Tensor, labels: Tensor, census: Census, seed: int) -> Tensor:
-    known, runs = int(labels.max()) + 1, []
+    known, runs, clustering = int(labels.max()) + 1, [], _clustering(features, labels, census)
     with progress("Grouping", RUNS) as advance:
         for number in range(RUNS):
-            runs.append(_run(features, labels, census, (seed * RUNS + number) % 2**32))
+            runs.append(_run(clustering, (seed * RUNS + number) % 2**32))
             advance(1)
-    votes, groups = _tally(runs, census.groups, known)
+    votes, groups = tally_votes(runs, census.groups, known)
     if census.groups > known:
         support, rival = votes[:, known:].max(1)
         is_shaky = (groups < known) & (votes.amax(1) < VOTES_FOR_A_NAME) & (support > 0)
@@ -78,30 +71,17 @@ def _voted(features: Tensor, labels: Tensor, census: Census, seed: int) -> Tenso
     return _largest_new_first(groups, known)
 
 
-def _run(features: Tensor, labels: Tensor, census: Census, seed: int) -> Tensor:
+def _clustering(features: Tensor, labels: Tensor, census: Census) -> GraphClustering:
     inputs = Inputs(features.numpy(), choose_compute("cpu"))
     context = Context(inputs, BACKBONES[TINY], 0, labels.numpy())  # Vectors need no backbone.
-    task = Task(int(labels.max()) + 1, census.groups, False, seed, context)
+    task = Task(int(labels.max()) + 1, census.groups, False, 0, context)
     # People choose what to label, so their counts say nothing of how large classes are.
-    settings = GraphGcdSettings(random_labels=False, starts=STARTS)
-    return assign((_EvenGraphGcd if census.is_even else GraphGcd)(task, settings)).clusters
+    sizes: Sizes = "even" if census.is_even else "unknown"
+    return GraphClustering(task.features(), task, SETTINGS, sizes=sizes)
 
 
-def _tally(runs: list[Tensor], count: int, known: int) -> tuple[Tensor, Tensor]:
-    """The votes [N, count] and their winners, by the numbers of the run most like the others."""
-
-    def renumbered(run: Tensor, like: Tensor) -> Tensor:
-        overlap = (run * count + like).bincount(minlength=count**2).view(count, count)
-        new = linear_sum_assignment(overlap[known:, known:].numpy(), maximize=True)[1]
-        return torch.cat([torch.arange(known), known + torch.from_numpy(new)])[run]
-
-    central = max(
-        runs, key=lambda like: sum(int((renumbered(r, like) == like).sum()) for r in runs)
-    )
-    votes = torch.zeros(len(central), count)
-    for run in runs:
-        votes += F.one_hot(renumbered(run, central), count)
-    return votes / len(runs), (votes + 0.5 * F.one_hot(central, count)).argmax(1)
+def _run(clustering: GraphClustering, seed: int) -> Tensor:
+    return clustering.clusters(clustering.refined(clustering.started(seed, STARTS)))
 
 
 def _largest_new_first(groups: Tensor, known: int) -> Tensor:

@@ -74,10 +74,11 @@ class _Ledger:
             rows = length.steps * min(stage.batch_size, count) * stage.views
             hook_rows = length.epochs * count * stage.views_before_epoch
             yield (3 * rows + hook_rows) * tail + length.steps * HEAD_FLOPS
-            if job.bank and length.epochs:
-                kinds = set(augments(stage))
+            kinds = set(augments(stage))
+            is_fixed = job.has_frozen_trunk and not any(augment.is_random for augment in kinds)
+            if (views := job.bank or int(is_fixed)) and length.epochs:
                 whole = sum(
-                    self._frozen_pass(store, a, cut, n) for a in kinds for n in range(job.bank)
+                    self._frozen_pass(store, a, cut, n) for a in kinds for n in range(views)
                 )
                 yield min(whole, (rows + hook_rows) * frozen * shape.block_flops)
             else:

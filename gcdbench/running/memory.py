@@ -159,7 +159,10 @@ def _decodes_again(job: Job) -> bool:
         length.steps * min(stage.batch_size, job.images)
         + length.epochs * job.images * stage.views_before_epoch
         for stage, length in zip(job.stages, job.lengths, strict=True)
-        if any(augment.transform is None for augment in augments(stage))
+        if any(
+            augment.transform is None and (augment.is_random or not job.has_frozen_trunk)
+            for augment in augments(stage)
+        )
     )
     return sum(resized) > job.images
 

@@ -6,14 +6,14 @@ from statistics import median
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.metrics import silhouette_score
+from sklearn.metrics import pairwise_distances, silhouette_score
 from torch import Tensor
 
 from gcdbench.plugin import Index, labelled_accuracy, ward
 
 NEIGHBOURS = 5
 LEAST_MEETINGS = 10  # Of labelled classmates among each other's neighbours.
-TREE_POINTS, CUTS = 10_000, 40
+TREE_POINTS, SILHOUETTE_POINTS, CUTS = 10_000, 2000, 40
 ACCURACY_TOLERANCE, SILHOUETTE_TOLERANCE = 0.02, 0.005
 
 
@@ -42,7 +42,7 @@ def estimate_class_count(features: Tensor, labels: Tensor, low: int, high: int) 
     points, tree = features[sample], ward(features[sample])
     counts = np.unique(np.geomspace(low, high, CUTS).round().astype(int))
     cuts = [tree.cut(k) for k in counts]
-    by_shape = vote(counts, [silhouette(points, cut) for cut in cuts], SILHOUETTE_TOLERANCE)
+    by_shape = vote(counts, silhouettes(points, cuts), SILHOUETTE_TOLERANCE)
     if is_classmate.sum() < LEAST_MEETINGS:  # The labels say too little.
         return round(by_shape)
     accuracies = [labelled_accuracy(cut, labels[sample]) for cut in cuts]
@@ -63,6 +63,11 @@ def vote(counts: NDArray[np.int64], scores: list[float], tolerance: float) -> fl
     return math.exp(np.average(np.log(counts), weights=weights))
 
 
-def silhouette(points: Tensor, clusters: NDArray[np.int64]) -> float:
-    some, groups = points[:2000].cpu().numpy(), clusters[:2000]
-    return silhouette_score(some, groups) if 1 < len(set(groups)) < len(some) else -1.0
+def silhouettes(points: Tensor, cuts: list[NDArray[np.int64]]) -> list[float]:
+    table = pairwise_distances(points[:SILHOUETTE_POINTS].cpu().numpy())
+    return [
+        silhouette_score(table, some, metric="precomputed")
+        if 1 < len(set(some)) < len(some)
+        else -1
+        for some in (cut[:SILHOUETTE_POINTS] for cut in cuts)
+    ]

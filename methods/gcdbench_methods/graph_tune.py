@@ -1,0 +1,118 @@
+"""Our own method. It clusters as graph-gcd does, trains the last block briefly on the surest
+labels, and clusters again. It reads one view of each image, so the frozen trunk runs once."""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn import functional as F
+
+from gcdbench.plugin import (
+    CENTRE,
+    Assignment,
+    Batch,
+    Cosine,
+    Draw,
+    Epoch,
+    Group,
+    Share,
+    Stage,
+    TrainedMethod,
+    TrainingSettings,
+    adamw,
+    samplers,
+    unit,
+)
+from gcdbench_methods._graph_clustering import GraphClustering, GraphSettings
+
+CLASSIFIER_LR, CLASSIFIER_TEMPERATURE, WARMUP_STEPS = 1e-3, 0.1, 5
+
+
+class GraphTuneSettings(GraphSettings, TrainingSettings):
+    epochs: NonNegativeInt = 1  # Each begins with new labels.
+    lr: PositiveFloat = 3e-4
+    final_lr_share: Share = 0.0
+    least_lr_share: Share = 0.3  # The rate falls with the share of real labels, down to this.
+    sure_share: Share = 0.1
+    draws: PositiveFloat = 1.5  # In an epoch, for each image of the task.
+    least_steps: PositiveInt = 80
+    vote_again: bool = True  # Without it, later clusterings only refine the one before.
+
+
+class GraphTune(TrainedMethod):
+    """graph-gcd, with the last block trained on its surest labels (ours)."""
+
+    name = "graph-tune"
+    replayable = True
+    settings: GraphTuneSettings
+    guesses: Tensor
+    sure_images: NDArray[np.int64] | None = None
+
+    def notes(self) -> list[str]:
+        return ["estimated size prior", "developed on CIFAR-100 and CUB-50 classes"]
+
+    def build(self) -> None:
+        task = self.task
+        self.k = task.num_classes or GraphClustering(self.embed(), task, self.settings).k
+        self.classifier = Cosine(self.encoder.width, self.k)
+        self.register_buffer("guesses", torch.full_like(task.labels, -1))
+
+    def clustered(self) -> tuple[Tensor, GraphClustering, Tensor]:
+        """The features as they are now, their clustering and its soft labels."""
+        features, is_first = self.embed(), bool(self.guesses[0] < 0)
+        clustering = GraphClustering(features, self.task, self.settings, self.k)
+        if is_first or self.settings.vote_again:
+            return features, clustering, clustering.refined(clustering.voted())
+        return features, clustering, clustering.refined(F.one_hot(self.guesses, self.k).float())
+
+    def stages(self) -> list[Stage]:
+        return [
+            self.stage(
+                optimiser=adamw(self.settings.weight_decay),
+                groups=[Group("classifier", CLASSIFIER_LR), Group("encoder", factor=self.ramp)],
+                before_epoch=self.relabel,
+                sampler=self.among_sure,
+                views=1,
+                augment=CENTRE,
+            )
+        ]
+
+    def ramp(self, draw: Draw) -> float:
+        """A short rise, then a straight fall over the whole stage."""
+        fallen = (1 - self.settings.final_lr_share) * draw.step / draw.epoch.stage_steps
+        return self.trust * min((draw.step + 1) / WARMUP_STEPS, 1) * (1 - fallen)
+
+    def relabel(self, epoch: Epoch) -> None:
+        """The block learns its labels by heart, so the doubtful ones stay out and can change."""
+        features, clustering, shares = self.clustered()
+        self.guesses.copy_(shares.argmax(1))
+        support = clustering.graph.smooth(shares, 1).gather(1, self.guesses[:, None])[:, 0]
+        is_sure = self.task.labelled_mask.clone()
+        for cluster in range(self.k):
+            members = ((self.guesses == cluster) & ~self.task.labelled_mask).nonzero()[:, 0]
+            ranked = members[support[members].argsort(descending=True, stable=True)]
+            is_sure[ranked[: math.ceil(self.settings.sure_share * len(members))]] = True
+        self.sure_images = is_sure.nonzero()[:, 0].cpu().numpy()
+        real_share = float(self.task.labelled_mask.sum() / is_sure.sum())
+        self.trust = max(real_share, self.settings.least_lr_share)
+        sums = shares[is_sure].T @ features[is_sure]
+        self.classifier.weight.copy_(unit(sums + 1e-6 * features.mean(0)))  # Some may be empty.
+
+    def among_sure(
+        self, labelled: samplers.Mask, size: int, rng: np.random.Generator
+    ) -> samplers.Batches:
+        s, size = self.settings, min(size, len(labelled))
+        steps = max(s.least_steps, round(s.draws * len(labelled) / size))
+        images = np.arange(len(labelled)) if self.sure_images is None else self.sure_images
+        return list(np.resize(rng.permutation(images), (steps, size)))
+
+    def loss(self, batch: Batch) -> Tensor:
+        logits = self.classifier(self.encoder(batch.views)) / CLASSIFIER_TEMPERATURE
+        return F.cross_entropy(logits, self.guesses[batch.positions])
+
+    def assign(self) -> Assignment:
+        _, clustering, shares = self.clustered()
+        return Assignment(clustering.clusters(shares), clustering.points, self.k)

@@ -1,0 +1,77 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import gcdbench
+from gcdbench.backbones.catalogue import TINY
+from gcdbench.backbones.trunk import Trunk
+from gcdbench.data.presets import PRESETS
+from gcdbench.plugin import Draw, unit
+from gcdbench.running import estimate
+from gcdbench.running.companies import companies
+from gcdbench.running.memory import find_budget
+from helpers import CPU, assert_same_loss_and_gradients, first_batch, solved, tiny_job, tiny_problem
+
+BRIEF = {"least_steps": 4, "starts": 3}
+
+
+def test_its_loss_is_the_cross_entropy_of_a_cosine_classifier_on_its_guesses():
+    method, batch = first_batch("graph-tune", **BRIEF)
+    cosines = unit(method.encoder(batch.views)) @ unit(method.classifier.weight).T
+    chances = (cosines / 0.1).softmax(1)[torch.arange(12), method.guesses[batch.images]]
+    assert_same_loss_and_gradients(method.loss(batch), -chances.log().mean(), method.parameters())
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_it_trains_on_every_label_and_a_share_of_each_cluster(share):
+    method, batch = first_batch("graph-tune", sure_share=share, least_steps=10)
+    drawn, labelled = np.unique(batch.epoch.sample()), method.task.labelled_mask.numpy()
+    guesses = method.guesses.numpy()
+    assert np.array_equal(drawn[labelled[drawn]], np.flatnonzero(labelled))
+    assert np.array_equal(guesses[labelled], method.task.labels[labelled])
+    assert np.bincount(guesses[drawn[~labelled[drawn]]], minlength=6).tolist() == [
+        math.ceil(share * size) for size in np.bincount(guesses[~labelled], minlength=6)
+    ]
+
+
+@pytest.mark.parametrize(("share", "trust"), [(0, 1), (1, 0.3)])
+def test_the_rate_falls_with_the_share_of_real_labels(share, trust):
+    method, batch = first_batch("graph-tune", sure_share=share, **BRIEF)
+    epoch = replace(batch.epoch, stage_steps=20)
+    rates = [method.ramp(Draw(batch.images, batch.views, epoch, step)) for step in (0, 10)]
+    assert rates == pytest.approx([0.2 * trust, 0.5 * trust])
+
+
+def test_without_training_it_is_graph_gcd():
+    untrained, frozen = solved(tiny_job("graph-tune", epochs=0), tiny_job("graph-gcd"))
+    assert np.array_equal(untrained.clusters, frozen.clusters)
+
+
+@pytest.mark.parametrize("preset", ["paper", "fast"])
+def test_each_image_passes_the_trunk_once(photos, monkeypatch, preset):
+    passed, tokens = [], Trunk.tokens
+
+    def counted(trunk, pixels, *rest):
+        passed.append(len(pixels))
+        return tokens(trunk, pixels, *rest)
+
+    monkeypatch.setattr(Trunk, "tokens", counted)
+    settings = {f"graph-tune.{key}": value for key, value in (BRIEF | {"epochs": 2}).items()}
+    gcdbench.run(
+        "graph-tune", photos, backbone=TINY, preset=preset, device="cpu", settings=settings
+    )
+    assert sum(passed) == 60
+
+
+def test_its_plan_counts_one_pass_and_keeps_no_pixels(monkeypatch):
+    monkeypatch.setattr(estimate, "_flops_per_second", lambda _: 1.0)
+
+    def planned(preset):
+        job = tiny_job("graph-tune", tiny_problem(preset=PRESETS[preset]))
+        [company] = companies([job], find_budget(CPU))
+        return estimate.expected_seconds([company])[job], company.room.pixel_bytes
+
+    assert planned("paper") == (planned("fast")[0], 0)
