@@ -75,3 +75,9 @@ def test_its_plan_counts_one_pass_and_keeps_no_pixels(monkeypatch):
         return estimate.expected_seconds([company])[job], company.room.pixel_bytes
 
     assert planned("paper") == (planned("fast")[0], 0)
+
+
+@pytest.mark.parametrize(("labels", "steps"), [(250, 80), (20_000, 586)])
+def test_only_real_labels_lengthen_an_epoch(labels, steps):
+    sampler = tiny_job("graph-tune").stages[0].sampler
+    assert len(sampler(np.arange(50_000) < labels, 128, np.random.default_rng(0))) == steps

@@ -37,7 +37,8 @@ class GraphTuneSettings(GraphSettings, TrainingSettings):
     final_lr_share: Share = 0.0
     least_lr_share: Share = 0.3  # The rate falls with the share of real labels, down to this.
     sure_share: Share = 0.1
-    draws: PositiveFloat = 1.5  # In an epoch, for each image of the task.
+    # In an epoch, for each real label. Long training on guesses alone distorts the features.
+    draws: PositiveFloat = 3.75
     least_steps: PositiveInt = 80
     vote_again: bool = True  # Without it, later clusterings only refine the one before.
 
@@ -105,7 +106,7 @@ class GraphTune(TrainedMethod):
         self, labelled: samplers.Mask, size: int, rng: np.random.Generator
     ) -> samplers.Batches:
         s, size = self.settings, min(size, len(labelled))
-        steps = max(s.least_steps, round(s.draws * len(labelled) / size))
+        steps = max(s.least_steps, round(s.draws * int(labelled.sum()) / size))
         images = np.arange(len(labelled)) if self.sure_images is None else self.sure_images
         return list(np.resize(rng.permutation(images), (steps, size)))
 
