@@ -31,6 +31,7 @@ HEAD_PENALTY = 0.5
 PROTOTYPE_WEIGHT = 0.3  # In the last scores, against 1 for the linear head.
 LABEL_REACH = 8  # Steps over the graph.
 ROUNDS_OF_A_START = 6
+NOTES = ("estimated size prior", "developed on CIFAR-100 and CUB-50 classes")
 
 
 class GraphSettings(Settings):
@@ -63,7 +64,7 @@ class GraphClustering:
         self.whole = inner(centred, principal_whitening(centred, centred.shape[1]).T)
         self.leading = unit(self.whole[:, -COMPONENTS:])
         self.k = k or task.num_classes or self.estimated_k()
-        self.by_labels = self.points = unit(
+        self.by_labels = unit(
             inner(self.leading, within_class_whitening(self.leading, task.labels).T)
         )
         self.graph = self.graph_of(self.by_labels, self.k)

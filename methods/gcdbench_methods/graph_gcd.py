@@ -2,7 +2,7 @@
 the clusters under a prior on class sizes that is estimated from the labels. It needs no SGD."""
 
 from gcdbench.plugin import Assignment, Method
-from gcdbench_methods._graph_clustering import GraphClustering, GraphSettings
+from gcdbench_methods._graph_clustering import NOTES, GraphClustering, GraphSettings
 
 
 class GraphGcd(Method):
@@ -13,7 +13,7 @@ class GraphGcd(Method):
     settings: GraphSettings
 
     def notes(self) -> list[str]:
-        return ["estimated size prior", "developed on CIFAR-100 and CUB-50 classes"]
+        return list(NOTES)
 
     def assign(self) -> Assignment:
         clustering = GraphClustering(self.embed(), self.task, self.settings)

@@ -26,7 +26,7 @@ from gcdbench.plugin import (
     samplers,
     unit,
 )
-from gcdbench_methods._graph_clustering import GraphClustering, GraphSettings
+from gcdbench_methods._graph_clustering import NOTES, GraphClustering, GraphSettings
 
 CLASSIFIER_LR, CLASSIFIER_TEMPERATURE, WARMUP_STEPS = 1e-3, 0.1, 5
 
@@ -53,7 +53,7 @@ class GraphTune(TrainedMethod):
     sure_images: NDArray[np.int64] | None = None
 
     def notes(self) -> list[str]:
-        return ["estimated size prior", "developed on CIFAR-100 and CUB-50 classes"]
+        return list(NOTES)
 
     def build(self) -> None:
         task = self.task
