@@ -13,6 +13,7 @@ from gcdbench.plugin import Draw, unit
 from gcdbench.running import estimate
 from gcdbench.running.companies import companies
 from gcdbench.running.memory import find_budget
+from gcdbench_methods.graph_tune import GraphTune
 from helpers import CPU, assert_same_loss_and_gradients, first_batch, solved, tiny_job, tiny_problem
 
 BRIEF = {"least_steps": 4, "starts": 3}
@@ -81,3 +82,11 @@ def test_its_plan_counts_one_pass_and_keeps_no_pixels(monkeypatch):
 def test_only_real_labels_lengthen_an_epoch(labels, steps):
     sampler = tiny_job("graph-tune").stages[0].sampler
     assert len(sampler(np.arange(50_000) < labels, 128, np.random.default_rng(0))) == steps
+
+
+def test_an_estimate_of_k_shares_the_first_embedding(photos, monkeypatch):
+    embedded, embed = [], GraphTune.embed
+    monkeypatch.setattr(GraphTune, "embed", lambda method: embedded.append(1) or embed(method))
+    settings = {f"graph-tune.{key}": value for key, value in BRIEF.items()}
+    gcdbench.run("graph-tune", photos, backbone=TINY, k="estimate", save=False, settings=settings)
+    assert len(embedded) == 2  # Before training and after it.

@@ -81,7 +81,7 @@ def _clustering(features: Tensor, labels: Tensor, census: Census) -> GraphCluste
 
 
 def _run(clustering: GraphClustering, seed: int) -> Tensor:
-    return clustering.clusters(clustering.refined(clustering.started(seed, STARTS)))
+    return clustering.assignment(clustering.started(seed, STARTS)).clusters
 
 
 def _largest_new_first(groups: Tensor, known: int) -> Tensor:

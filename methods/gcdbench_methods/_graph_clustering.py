@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from gcdbench.plugin import (
+    Assignment,
     LeaveOneOutRidge,
     NeighbourGraph,
     Settings,
@@ -59,7 +60,7 @@ class GraphClustering:
         k: int | None = None,
         sizes: Sizes | None = None,
     ) -> None:
-        self.task, self.settings = task, settings
+        self.features, self.task, self.settings = features, task, settings
         centred = features - features.mean(0)
         self.whole = inner(centred, principal_whitening(centred, centred.shape[1]).T)
         self.leading = unit(self.whole[:, -COMPONENTS:])
@@ -117,35 +118,41 @@ class GraphClustering:
         count = int(labelled.sum()) + len(task) * (self.k - task.num_known) // self.k
         return nearness.masked_fill(labelled, -1).argsort(stable=True)[:count]
 
-    def fit_prototypes(self, shares: Tensor, rounds: int, rewhiten: bool = True) -> Tensor:
-        """Improve `shares` in place, and return the last logits of U."""
+    def fit_prototypes(
+        self, shares: Tensor, rounds: int, rewhiten: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """Improve `shares` in place. Return the last logits of U, and the points that gave them."""
         s, labelled, offsets = self.settings, self.task.labelled_mask, shares.new_zeros(self.k)
-        weights, self.points = torch.where(labelled, LABEL_WEIGHT, 1.0)[:, None], self.by_labels
+        weights, points = torch.where(labelled, LABEL_WEIGHT, 1.0)[:, None], self.by_labels
         for _ in range(rounds):
             if rewhiten:
                 scaling = within_class_whitening(self.leading, shares.argmax(1), WITHIN_SHRINKAGE)
-                self.points = unit(inner(self.leading, scaling.T))
-            scores = inner(self.points, unit(inner((shares * weights).T, self.points.T)))
+                points = unit(inner(self.leading, scaling.T))
+            scores = inner(points, unit(inner((shares * weights).T, points.T)))
             logits = self.graph.smooth(scores, s.score_steps)[~labelled] / s.temperature
             logits[:, : self.task.first_open_class] = -torch.inf
             shares[~labelled], offsets = self.prior.balance(logits, offsets)
-        return logits
+        return logits, points
 
-    def refined(self, shares: Tensor) -> Tensor:
+    def refined(self, shares: Tensor) -> tuple[Tensor, Tensor]:
         """Smoothing finds the classes but blurs their borders, which a linear head then redraws."""
         s, labelled, shares = self.settings, self.task.labelled_mask, shares.clone()
-        logits, offsets = self.fit_prototypes(shares, s.rounds), shares.new_zeros(self.k)
+        (logits, points), offsets = self.fit_prototypes(shares, s.rounds), shares.new_zeros(self.k)
         for _ in range(s.head_rounds):
             scores = self.head.predict(shares)[~labelled] / s.temperature
             shares[~labelled], offsets = self.prior.balance(
                 scores + PROTOTYPE_WEIGHT * logits, offsets
             )
-        return shares
+        return shares, points
 
     @cached_property
     def head(self) -> LeaveOneOutRidge:
         weights = torch.where(self.task.labelled_mask, self.settings.head_label_weight, 1.0)
         return LeaveOneOutRidge(unit(self.whole), HEAD_PENALTY, weights / weights.mean())
+
+    def assignment(self, start: Tensor) -> Assignment:
+        shares, points = self.refined(start)
+        return Assignment(self.clusters(shares), points, self.k)
 
     def clusters(self, shares: Tensor) -> Tensor:
         """A cluster can drift away from a few labels, so each known class takes the cluster that

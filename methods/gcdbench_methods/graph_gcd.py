@@ -17,5 +17,4 @@ class GraphGcd(Method):
 
     def assign(self) -> Assignment:
         clustering = GraphClustering(self.embed(), self.task, self.settings)
-        clusters = clustering.clusters(clustering.refined(clustering.voted()))
-        return Assignment(clusters, clustering.points, clustering.k)
+        return clustering.assignment(clustering.voted())

@@ -2,6 +2,7 @@
 labels, and clusters again. It reads one view of each image, so the frozen trunk runs once."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -56,18 +57,25 @@ class GraphTune(TrainedMethod):
         return list(NOTES)
 
     def build(self) -> None:
-        task = self.task
-        self.k = task.num_classes or GraphClustering(self.embed(), task, self.settings).k
+        self.k = self.task.num_classes or self.untrained.k
         self.classifier = Cosine(self.encoder.width, self.k)
-        self.register_buffer("guesses", torch.full_like(task.labels, -1))
+        self.register_buffer("guesses", torch.full_like(self.task.labels, -1))
 
-    def clustered(self) -> tuple[Tensor, GraphClustering, Tensor]:
-        """The features as they are now, their clustering and its soft labels."""
-        features, is_first = self.embed(), bool(self.guesses[0] < 0)
-        clustering = GraphClustering(features, self.task, self.settings, self.k)
-        if is_first or self.settings.vote_again:
-            return features, clustering, clustering.refined(clustering.voted())
-        return features, clustering, clustering.refined(F.one_hot(self.guesses, self.k).float())
+    @cached_property
+    def untrained(self) -> GraphClustering:
+        """An estimate of K and the first labels share it."""
+        return GraphClustering(self.embed(), self.task, self.settings)
+
+    def started(self) -> tuple[GraphClustering, Tensor]:
+        """The clustering of the features as they are now, and its first soft labels."""
+        if self.guesses[0] < 0:
+            clustering = self.untrained
+            del self.untrained  # It holds several copies of the features.
+            return clustering, clustering.voted()
+        clustering = GraphClustering(self.embed(), self.task, self.settings, self.k)
+        if self.settings.vote_again:
+            return clustering, clustering.voted()
+        return clustering, F.one_hot(self.guesses, self.k).float()
 
     def stages(self) -> list[Stage]:
         return [
@@ -75,6 +83,7 @@ class GraphTune(TrainedMethod):
                 optimiser=adamw(self.settings.weight_decay),
                 groups=[Group("classifier", CLASSIFIER_LR), Group("encoder", factor=self.ramp)],
                 before_epoch=self.relabel,
+                views_before_epoch=1,
                 sampler=self.among_sure,
                 views=1,
                 augment=CENTRE,
@@ -88,7 +97,8 @@ class GraphTune(TrainedMethod):
 
     def relabel(self, epoch: Epoch) -> None:
         """The block learns its labels by heart, so the doubtful ones stay out and can change."""
-        features, clustering, shares = self.clustered()
+        clustering, start = self.started()
+        features, shares = clustering.features, clustering.refined(start)[0]
         self.guesses.copy_(shares.argmax(1))
         support = clustering.graph.smooth(shares, 1).gather(1, self.guesses[:, None])[:, 0]
         is_sure = self.task.labelled_mask.clone()
@@ -115,5 +125,5 @@ class GraphTune(TrainedMethod):
         return F.cross_entropy(logits, self.guesses[batch.positions])
 
     def assign(self) -> Assignment:
-        _, clustering, shares = self.clustered()
-        return Assignment(clustering.clusters(shares), clustering.points, self.k)
+        clustering, start = self.started()
+        return clustering.assignment(start)
