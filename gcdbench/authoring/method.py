@@ -171,12 +171,16 @@ class TrainedMethod(Method):
     - `replayable`: its losses are pure tensor code, so a GPU may record one step and replay it for
       the rest of the epoch. They read no host array and no `batch.step`, never wait for a value,
       and change state only in place, in buffers. A subclass has to declare it again.
+    - `after_training`: the names of settings that neither `build` nor training reads, and
+      `"captions"` if they read none. Runs that differ only in these train once. A subclass has to
+      declare it again.
     - `always_record_curve`: score every epoch, as `--curve` does.
     """
 
     needs_images = True
     starts_from: ClassVar[str | None] = None
     replayable: ClassVar[bool] = False
+    after_training: ClassVar[tuple[str, ...]] = ()
     always_record_curve: ClassVar[bool] = False
     settings: TrainingSettings
     encoder: Encoder  # Set before `build`, if there is any stage.

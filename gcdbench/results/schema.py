@@ -176,6 +176,7 @@ class Cost(Record):
     reused_seconds: float  # What the cached and shared work that it used had taken.
     peak_memory_gb: float | None  # Of the whole process, with any runs beside this one.
     peak_gpu_memory_gb: float | None = None
+    training_seconds: float | None = None  # The part of both times that training took.
 
 
 class HeldOut(Record):

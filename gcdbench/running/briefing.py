@@ -49,6 +49,8 @@ def print_plan(jobs: Sequence[Job], companies: Sequence[Company], budget: Budget
             backbone = f"{job.backbone.name} {job.resolution} px" if problem.has_images else "none"
             steps = " + ".join(f"{stage.steps:,}" for stage in job.lengths if stage.steps)
             training = f"{steps} steps{f', {job.bank} views' * bool(job.bank)}" if steps else "none"
+            if any(job in company.jobs for company in companies if company.has_twin):
+                training = "another run's"
             table.add_row(
                 Text(printable(job.label)),
                 Text(backbone),

@@ -1,7 +1,7 @@
 """Who runs with whom. Execution, the time estimate and the launchers all follow this."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gcdbench.backbones.room import Room
@@ -18,6 +18,7 @@ class Company:
     jobs: Sequence[Job]
     room: Room
     keeps_tokens: bool = False  # Whether a trained run will read the tokens of its frozen features.
+    has_twin: bool = False  # Whether its one job takes another run's training.
 
     @property
     def shares_passes(self) -> bool:
@@ -35,19 +36,23 @@ def bundles(jobs: Sequence[Job]) -> list[list[Job]]:
     return [bundle for on_backbone in grouped.values() for bundle in on_backbone.values()]
 
 
-def companies(jobs: Sequence[Job], budget: Budget) -> list[Company]:
-    """In the order of execution, in which a run comes after the one that it starts from."""
+def companies(jobs: Sequence[Job], budget: Budget, twinned: Collection[Job] = ()) -> list[Company]:
+    """In the order of execution, in which a run comes after its twin and after the one that it
+    starts from. The `twinned` jobs have a twin that is saved already."""
     trained = {(j.problem, j.backbone) for j in jobs if j.cut and j.cut.block == j.shape.depth - 1}
     found, pending = [], set(jobs)
+    firsts: dict[Hashable, Job] = {}
     for bundle in bundles(jobs):
-        alike: dict[tuple[int, Hashable], list[Job]] = defaultdict(list)
+        alike: dict[tuple[int, bool, Hashable], list[Job]] = defaultdict(list)
         for job in bundle:
-            alike[len(_pending_lineage(job, pending)), _frozen_work(job)].append(job)
-        for key in sorted(alike, key=lambda key: key[0]):
+            has_twin = job in twinned or firsts.setdefault(job.training_key, job) is not job
+            work = job if has_twin else _frozen_work(job)
+            alike[len(_pending_lineage(job, pending)), has_twin, work].append(job)
+        for key in sorted(alike, key=lambda key: key[:2]):
             for together in _side_by_side(alike[key], budget):
-                first = together[0]
+                first, room = together[0], find_room(together, budget)
                 keeps_tokens = (first.problem, first.backbone) in trained
-                found.append(Company(together, find_room(together, budget), keeps_tokens))
+                found.append(Company(together, room, keeps_tokens, has_twin=key[1]))
     return found
 
 
@@ -58,7 +63,7 @@ def _pending_lineage(job: Job, pending: set[Job]) -> list[Job]:
 def _frozen_work(job: Job) -> Hashable:
     if job.cut is None:
         return None
-    return (job.cut, job.seed) if job.has_frozen_trunk else job
+    return (job.cut, job.seed) if job.has_frozen_trunk else job.training_key
 
 
 def _side_by_side(jobs: list[Job], budget: Budget) -> Iterator[list[Job]]:

@@ -21,6 +21,7 @@ from gcdbench.running.plan import Plan, make_plan
 from gcdbench.running.request import Request
 from gcdbench.running.slurm import asks_for_gpus, executor_parameters, on_slurm
 from gcdbench.running.testing import add_tests
+from gcdbench.running.twins import stored_training
 from gcdbench.runtime.compute import choose_compute
 from gcdbench.storage.files import check_writable
 
@@ -51,7 +52,8 @@ def conduct(
     if slurm is None:
         for job in pending:
             check_memory(job, budget)
-    print_plan(plan.jobs, companies(pending, budget), budget if slurm is None else None)
+    twinned = {job for job in pending if job not in unnamed and stored_training(job, results)}
+    print_plan(plan.jobs, companies(pending, budget, twinned), budget if slurm is None else None)
     if request.dry_run:
         return {}, plan.failures
 

@@ -21,16 +21,17 @@ from gcdbench.data.corpora import Corpus
 from gcdbench.data.dataset import ArrayImages, Dataset
 from gcdbench.data.presets import Preset
 from gcdbench.data.splits import Split, make_split
-from gcdbench.errors import GcdbenchError, describe
+from gcdbench.errors import GcdbenchError, describe, unknown
 from gcdbench.running.companies import Company
-from gcdbench.running.job import Job
+from gcdbench.running.job import CAPTIONS, Job
 from gcdbench.running.model import Model
 from gcdbench.running.origin import Origin
 from gcdbench.running.problem import Problem
 from gcdbench.running.record import record
 from gcdbench.running.request import Request
-from gcdbench.running.solve import Attendance, Heritage, Solution, solve_together
+from gcdbench.running.solve import Attendance, Heritage, Solution, solve, solve_together
 from gcdbench.running.variants import Variants, find_starts
+from gcdbench.runtime.clock import Clock
 from gcdbench.runtime.compiling import agree
 from gcdbench.runtime.compute import Compute, choose_compute
 from gcdbench.training.checkpoint import Checkpoint
@@ -76,6 +77,7 @@ def check_method(method: type[Method]) -> Iterator[Verdict]:
             "resume": contract.resume,
             "repeatable views": contract.repeatable_views,
             "replayed steps": contract.replayed_steps,
+            "settings for after training": contract.after_training,
             "saved model": contract.saved_model,
             "few labels": contract.few_labels,
             "estimated K": lambda: contract.solve(contract.split, k="estimate"),
@@ -103,11 +105,15 @@ class _KilledAfterSaving(Checkpoint):
         raise _Killed
 
 
-def _solve(job: Job, checkpoint: Checkpoint | None = None) -> Solution:
+def _attendance(job: Job, checkpoint: Checkpoint | None = None) -> Attendance:
     attendance = Attendance(checkpoint or Checkpoint(None), embeds=True)
     if job.start:
         attendance.heritage = partial(Heritage.of, _solve(job.start))
-    [(_, outcome)] = solve_together(Company([job], Room()), {job: attendance})
+    return attendance
+
+
+def _solve(job: Job, checkpoint: Checkpoint | None = None) -> Solution:
+    [(_, outcome)] = solve_together(Company([job], Room()), {job: _attendance(job, checkpoint)})
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
@@ -195,6 +201,26 @@ class _Contract:
         settings = {f"{self.method.name}.{stage.length}": 2 for stage in stages}
         settings[f"{self.method.name}.batch_size"] = 10
         self.solve(self.split, compute=replace(CPU, replay="strict"), settings=settings)
+
+    def after_training(self) -> None:
+        job, read = self.job(self.split), set[str]()
+        if not (later := set(job.read_after_training)):
+            raise NotApplicable("it declares none")
+        if strangers := later - {CAPTIONS, *dict(job.settings)}:
+            raise unknown("setting in `after_training`", min(strangers), dict(job.settings))
+
+        def noting(settings: object, name: str) -> object:
+            read.add(name)
+            return object.__getattribute__(settings, name)
+
+        watched: Any = type("Watched", (type(job.settings),), {"__getattribute__": noting})
+        context, vars(job)["settings"] = job.new_context(), watched(**dict(job.settings))
+        with CPU.active(), job.in_its_code():
+            for _ in solve(job, context, _attendance(job), Clock()):
+                if early := later & (read | {CAPTIONS} if context.retrieved else read):
+                    raise GcdbenchError(
+                        f"Its training reads {min(early)}, of its `after_training`."
+                    )
 
     def saved_model(self) -> None:
         job, solution = self.job(self.split), self.reference

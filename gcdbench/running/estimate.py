@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import torch
 
-from gcdbench.authoring.stage import augments
+from gcdbench.authoring.stage import Stage, augments
 from gcdbench.backbones.network import Cut
 from gcdbench.backbones.text import TextEncoder
 from gcdbench.backbones.token_store import TokenStore
@@ -16,6 +16,7 @@ from gcdbench.backbones.views import CENTRE, Alike, Augment
 from gcdbench.backbones.weights import needs_download
 from gcdbench.data.corpora import Corpus
 from gcdbench.parts.captions import shards
+from gcdbench.results.schema import StageRecord
 from gcdbench.running.companies import Company
 from gcdbench.running.job import Job
 from gcdbench.runtime.compute import Compute
@@ -37,10 +38,14 @@ def expected_seconds(companies: Iterable[Company]) -> dict[Job, float]:
         for job in company.jobs:
             compute = job.problem.compute
             seconds[job] = 1 + sum(ledger.flops(job, company)) / _flops_per_second(compute)
-            for stage, length in zip(job.stages, job.lengths, strict=True):
+            for stage, length in _to_train(job, company):
                 is_replayed = compute.on_gpu and stage.replayable
                 seconds[job] += length.steps * (REPLAY_SECONDS if is_replayed else LAUNCH_SECONDS)
     return seconds
+
+
+def _to_train(job: Job, company: Company) -> Iterable[tuple[Stage, StageRecord]]:
+    return () if company.has_twin else zip(job.stages, job.lengths, strict=True)
 
 
 class _Ledger:
@@ -70,7 +75,7 @@ class _Ledger:
         yield evaluations * count * tail
         if frozen:
             yield self._frozen_pass(store, CENTRE, cut)
-        for stage, length in zip(job.stages, job.lengths, strict=True):
+        for stage, length in _to_train(job, company):
             rows = length.steps * min(stage.batch_size, count) * stage.views
             hook_rows = length.epochs * count * stage.views_before_epoch
             yield (3 * rows + hook_rows) * tail + length.steps * HEAD_FLOPS

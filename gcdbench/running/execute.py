@@ -1,7 +1,7 @@
 """Executing companies of jobs in this process."""
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -18,13 +18,14 @@ from gcdbench.running.naming import key_of, run_of, stored_result
 from gcdbench.running.origin import Origin
 from gcdbench.running.record import record
 from gcdbench.running.request import Request
-from gcdbench.running.solve import Attendance, Heritage, Solution, solve_together
+from gcdbench.running.solve import Attendance, Heritage, Solution, Training, solve_together
+from gcdbench.running.twins import stored_training
 from gcdbench.runtime.console import duration, notice
 from gcdbench.storage.cache import cache_root
 from gcdbench.storage.ownership import OWN_SUFFIX
 from gcdbench.training.checkpoint import Checkpoint
 from gcdbench.training.loggers import Loggers
-from gcdbench.training.saved_model import SavedModel
+from gcdbench.training.saved_model import SavedModel, state_on_host
 
 
 @dataclass
@@ -78,6 +79,7 @@ class _Execution:
         self.finished = Finished()
         self._request, self._waiting = request, jobs
         self._heritages: dict[Job, Heritage] = {}
+        self._trainings: dict[Hashable, Training] = {}
 
     def run(self, company: Company) -> None:
         """Out of memory, a job goes on from its checkpoint, alone and with smaller stores."""
@@ -117,6 +119,8 @@ class _Execution:
         self._heritages = {
             job: kept for job, kept in self._heritages.items() if self._is_awaited(job)
         }
+        awaited = {job.training_key for job in self._waiting}
+        self._trainings = {key: kept for key, kept in self._trainings.items() if key in awaited}
         return left
 
     def _finish(
@@ -124,6 +128,11 @@ class _Execution:
     ) -> None:
         if self._is_awaited(job) and solution.embedded is not None:
             self._heritages[job] = Heritage.of(solution)
+        key, seconds = job.training_key, solution.training_seconds
+        if seconds is not None and any(other.training_key == key for other in self._waiting):
+            with suppress(GcdbenchError):  # Its twins then train for themselves.
+                state = state_on_host(solution.method)
+                self._trainings[key] = Training(state, solution.curve, seconds)
         if job.problem.compute.rank:
             return
         request = self._request
@@ -147,7 +156,11 @@ class _Execution:
             loggers.epochs,
             partial(self._heritage, job.start) if job.start else None,
             self._request.save or self._is_awaited(job),
+            partial(self._training, job),
         )
+
+    def _training(self, job: Job) -> Training | None:
+        return self._trainings.get(job.training_key) or stored_training(job, self._request.results)
 
     def _heritage(self, start: Job) -> Heritage:
         if start not in self._heritages:

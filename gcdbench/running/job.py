@@ -1,6 +1,6 @@
 """One run, ready to execute: a method with its settings, on one split with one seed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +25,8 @@ from gcdbench.parts.samplers import Mask
 from gcdbench.provenance.plugin_code import Code
 from gcdbench.results.schema import StageRecord
 from gcdbench.running.problem import Problem
+
+CAPTIONS = "captions"  # In `after_training`, it stands for the corpus and what is retrieved.
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,6 +196,21 @@ class Job:
             issubclass(self.method_type, TrainedMethod) and self.method_type.always_record_curve
         )
         return (self.curve or always) and bool(self.lengths and self.lengths[-1].epochs)
+
+    @property
+    def read_after_training(self) -> tuple[str, ...]:
+        """A curve reads those settings after every epoch, so its training is its own."""
+        declared = vars(self.method_type).get("after_training", ())
+        return tuple(declared) if self.stages and not self.records_curve else ()
+
+    @cached_property
+    def training_key(self) -> Hashable:
+        """Equal for twins: jobs of one plan that differ only in what is read after training."""
+        if not self.read_after_training:
+            return self
+        settings = self.settings.model_dump_json(exclude=set(self.read_after_training))
+        recipe = repr((settings, self.lengths, self.seed))
+        return self.problem, self.backbone, self.name, self.start, recipe
 
     @cached_property
     def lengths(self) -> list[StageRecord]:

@@ -71,6 +71,7 @@ def record(job: Job, solution: Solution, results: Path, origin: Origin, save: bo
             peak_gpu_memory_gb=torch.cuda.max_memory_allocated(compute.device) / GB
             if compute.on_gpu
             else None,
+            training_seconds=solution.training_seconds and round(solution.training_seconds, 2),
         ),
         libraries=_library_versions(),
         hardware=hardware(compute),

@@ -45,6 +45,15 @@ class Heritage:
         )
 
 
+@dataclass(frozen=True)
+class Training:
+    """What a run takes from a twin, in place of training."""
+
+    state: dict[str, Tensor]
+    curve: list[EpochRecord]
+    seconds: float
+
+
 @dataclass
 class Attendance:
     """What surrounds one job while it runs."""
@@ -53,6 +62,7 @@ class Attendance:
     watch: Callable[[Sequence[EpochRecord]], None] | None = None
     heritage: Callable[[], Heritage] | None = None
     embeds: bool = False  # Whether its `embed()` is wanted, for a model or for a later run.
+    training: Callable[[], Training | None] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -66,6 +76,7 @@ class Solution:
     notes: list[str]
     logged: dict[str, float]
     embedded: Tensor | None
+    training_seconds: float | None
 
 
 def solve(
@@ -94,26 +105,44 @@ def solve(
     def score() -> Accuracy:
         return accuracy(unlabelled_clusters(answer().clusters, job), job.problem.split)
 
+    training_seconds = None
     if job.stages and isinstance(method, TrainedMethod):
         build(method, context, heritage.state if heritage else None)
-        scorer = score if job.records_curve else None
-        trainer = Trainer(
-            method,
-            context,
-            job.lengths,
-            job.bank,
-            attendance.checkpoint,
-            clock,
-            scorer,
-            attendance.watch,
-        )
-        curve = yield from trainer.train(job.label)
+        if training := attendance.training():
+            method.load_state_dict(training.state)
+            curve = [epoch.model_copy(update={"accuracy": None}) for epoch in training.curve]
+            clock.reused_seconds = training_seconds = training.seconds
+            if attendance.watch:
+                attendance.watch(curve)
+        else:
+            scorer = score if job.records_curve else None
+            trainer = Trainer(
+                method,
+                context,
+                job.lengths,
+                job.bank,
+                attendance.checkpoint,
+                clock,
+                scorer,
+                attendance.watch,
+            )
+            curve = yield from trainer.train(job.label)
+            training_seconds = clock.seconds + clock.reused_seconds
     if not latest:
         answer()
     [(assignment, logged, embedded)] = latest
-    clusters = unlabelled_clusters(assignment.clusters, job)
+    clusters, notes = unlabelled_clusters(assignment.clusters, job), method.notes()
     return Solution(
-        method, context, assignment, clusters, curve, clock, method.notes(), logged, embedded
+        method,
+        context,
+        assignment,
+        clusters,
+        curve,
+        clock,
+        notes,
+        logged,
+        embedded,
+        training_seconds,
     )
 
 

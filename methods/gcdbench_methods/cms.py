@@ -48,6 +48,7 @@ class Cms(TrainedMethod):
 
     name = "cms"
     replayable = True
+    after_training = ("inference_shift", "assign")
     settings: CmsSettings
 
     @classmethod

@@ -28,6 +28,7 @@ class Gcd(TrainedMethod):
 
     name = "gcd"
     replayable = True
+    after_training = ("assign",)
     settings: GcdSettings
 
     def build(self) -> None:

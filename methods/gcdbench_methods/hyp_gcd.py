@@ -46,6 +46,7 @@ class HypGcd(Gcd):
 
     name = "hyp-gcd"
     replayable = True
+    after_training = ("assign",)
     settings: HypGcdSettings
 
     @classmethod

@@ -77,6 +77,7 @@ class TextGcd(SimGcd):
     corpus = "wordnet"
     uses_text_tower = True
     replayable = True
+    after_training = ("vote",)
     settings: TextGcdSettings
 
     @classmethod

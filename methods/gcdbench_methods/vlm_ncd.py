@@ -46,6 +46,14 @@ class VlmNcd(TrainedMethod):
     name = "vlm-ncd"
     backbone = "clip"
     replayable = True
+    after_training = (
+        "captions",
+        "use_text",
+        "top_k",
+        "text_weight",
+        "assign",
+        "threshold_quantile",
+    )
     settings: VlmNcdSettings
 
     @classmethod
