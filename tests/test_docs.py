@@ -1,7 +1,5 @@
 """The manual's commands are valid, its figures are those of results/, and its links work."""
 
-import csv
-import json
 import re
 import runpy
 import subprocess
@@ -9,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-import gcdbench
 from gcdbench.backbones.catalogue import TINY
 from gcdbench.data.catalogue import BENCHMARKS
 from helpers import ROOT
@@ -17,43 +14,13 @@ from helpers import ROOT
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def table_rows(page, heading):
-    """The rows of each table that has this column, as dictionaries."""
-    for table in re.findall(r"(?:^\|.*\n)+", (ROOT / page).read_text("utf-8"), re.M):
-        header, _, *rows = ([c.strip(" *") for c in r.split("|")] for r in table.splitlines())
-        if heading in header:
-            yield from (dict(zip(header, row, strict=True)) for row in rows)
-
-
-def leaderboard(**options):
-    return json.loads(gcdbench.load_results(ROOT / "results").table("json", **options))
-
-
-def method_of(row):
-    return re.match(r"`([\w+-]+)", row["Method"])[1]
-
-
-def test_the_readmes_table_is_on_the_leaderboard():
-    board = leaderboard(datasets=["cifar100"], protocols=["standard"], presets=["quick"])
-    form = "{method} {backbone} {all:.1f} \N{PLUS-MINUS SIGN} {all_std:.1f} {old:.1f} {new:.1f}"
-    shown = [
-        f"{method_of(row)} {row['Backbone'][:4].lower()} {row['ALL']} {row['OLD']} {row['NEW']}"
-        for row in table_rows("README.md", "ALL")
-    ]
-    assert shown
-    assert {line.replace("*", "") for line in shown} <= {form.format(**entry) for entry in board}
-
-
-def test_each_gap_is_a_stored_result_minus_a_published_figure():
-    stored = {(entry["method"], f"{entry['all']:.1f}") for entry in leaderboard()}
-    with (ROOT / "gcdbench" / "report" / "published.csv").open(encoding="utf-8") as file:
-        published = {(r["method"].partition(":")[0], r["all"]) for r in csv.DictReader(file)}
-    rows = list(table_rows("docs/reproduction.md", "Gap"))
-    assert rows
-    for row in rows:
-        assert (method_of(row), row["Ours"]) in stored
-        assert (method_of(row), row["Published"]) in published
-        assert f"{float(row['Ours']) - float(row['Published']):+.1f}" == row["Gap"]
+def test_the_tables_of_scores_are_made_from_the_stored_results():
+    script = runpy.run_path(ROOT / "docs" / "write_tables.py")
+    pages = {page: page.read_text("utf-8") for page in script["PAGES"]}
+    marked = re.findall(r"<!-- table (\S+) -->", "".join(pages.values()))
+    assert sorted(marked) == sorted(script["TABLES"])
+    for page, text in pages.items():
+        assert text == script["filled"](page), script["__doc__"]
 
 
 def test_every_reproduction_command_can_be_planned(cli, photos):
