@@ -152,7 +152,5 @@ def _submitit() -> Any:
     try:
         import submitit
     except ImportError as error:
-        raise GcdbenchError(
-            "--slurm needs submitit: pip install '.[slurm]' in the checkout."
-        ) from error
+        raise GcdbenchError("--slurm needs submitit: pip install submitit") from error
     return submitit
