@@ -29,11 +29,16 @@ def test_an_earlier_recipe_is_marked_in_every_format_even_alone(format):
     assert "earlier" not in table(variant([61], "selex", method_version=2), format=format)
 
 
-def test_the_stored_results_of_selexs_first_recipe_open_and_are_marked():
-    results = gcdbench.load_results(ROOT / "results")
-    rows = [r for r in json.loads(results.table("json", methods="selex")) if r["version"] == 1]
-    assert sum(row["seeds"] for row in rows) == 7
-    assert {row["kind"] for row in rows} == {"earlier recipe"}
+@pytest.mark.parametrize("method", ["selex", "graph-gcd"])
+def test_a_stored_result_of_a_first_recipe_opens_and_is_marked(method):
+    results = gcdbench.load_results(ROOT / "tests" / "earlier_recipes")
+    [row] = json.loads(results.table("json", methods=method))
+    assert (row["version"], row["kind"]) == (1, "earlier recipe")
+
+
+def test_the_leaderboard_has_none():
+    board = json.loads(gcdbench.load_results(ROOT / "results").table("json"))
+    assert {row["kind"] for row in board} == {"measured"}
 
 
 def test_it_is_neither_averaged_nor_ranked_and_the_bare_name_means_todays(cli):

@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 import torch
@@ -15,7 +13,7 @@ from gcdbench.plugin import (
     within_class_whitening,
 )
 from gcdbench_methods._graph_class_count import silhouettes
-from helpers import ROOT, blobs
+from helpers import blobs
 
 
 def test_smoothing_equals_the_dense_product():
@@ -124,10 +122,3 @@ def test_the_boost_finds_more_images_of_rare_classes(noisy):
         for boost in (0, 1)
     )
     assert boosted.metrics.balanced.all > plain.metrics.balanced.all
-
-
-def test_the_stored_results_of_its_first_recipe_open_and_are_marked():
-    table = gcdbench.load_results(ROOT / "results").table("json", methods="graph-gcd")
-    first = [row for row in json.loads(table) if row["version"] == 1]
-    assert first
-    assert {row["kind"] for row in first} == {"earlier recipe"}
