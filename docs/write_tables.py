@@ -15,6 +15,7 @@ import gcdbench
 DOCS = Path(__file__).resolve().parent
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 TABLES = tomllib.loads((DOCS / "tables.toml").read_text("utf-8"))
+BACKBONE_NAMES = {"dino": "DINO ViT-B/16", "clip": "CLIP ViT-B/16"}
 USUAL = {"kind": "measured", "k": "true", "changed": "", "split_changed": "", "scored": "U"}
 
 
@@ -39,7 +40,7 @@ def the_one(records, wanted):
 def cell(show="all", metric="standard", quoted=(), **wanted):
     ours = the_one(leaderboard(metric), USUAL | wanted)
     if show == "backbone":
-        return f"{ours['backbone']}, {ours['resolution']} px"
+        return f"{BACKBONE_NAMES[ours['backbone']]}, {ours['resolution']} px"
     if show == "run":
         seeds = f"{ours['seeds']} seed{'s' * (ours['seeds'] > 1)}"
         return f"`{ours['dataset']}`, `{ours['preset']}`, {ours['resolution']} px, {seeds}"

@@ -90,3 +90,12 @@ def test_an_estimate_of_k_shares_the_first_embedding(photos, monkeypatch):
     settings = {f"graph-tune.{key}": value for key, value in BRIEF.items()}
     gcdbench.run("graph-tune", photos, backbone=TINY, k="estimate", save=False, settings=settings)
     assert len(embedded) == 2  # Before training and after it.
+
+
+@pytest.mark.parametrize(("protocol", "share"), [("standard", 0.1), ("ncd", 1)])
+def test_it_trains_on_all_of_u_where_that_is_all_new(photos, protocol, share):
+    settings = {f"graph-tune.{key}": value for key, value in BRIEF.items()}
+    [result] = gcdbench.run(
+        "graph-tune", photos, backbone=TINY, protocol=protocol, settings=settings
+    )
+    assert result.run.settings["sure_share"] == share

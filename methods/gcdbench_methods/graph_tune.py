@@ -3,6 +3,7 @@ labels, and clusters again. It reads one view of each image, so the frozen trunk
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from gcdbench.plugin import (
     Draw,
     Epoch,
     Group,
+    Setup,
     Share,
     Stage,
     TrainedMethod,
@@ -52,6 +54,11 @@ class GraphTune(TrainedMethod):
     settings: GraphTuneSettings
     guesses: Tensor
     sure_images: NDArray[np.int64] | None = None
+
+    @classmethod
+    def defaults(cls, setup: Setup) -> dict[str, Any]:
+        # Where U is all new, training on little but L can draw the features away from it.
+        return {"sure_share": 1.0} if setup.only_new else {}
 
     def notes(self) -> list[str]:
         return list(NOTES)
