@@ -22,7 +22,7 @@ USUAL = {"kind": "measured", "k": "true", "changed": "", "split_changed": "", "s
 @cache
 def leaderboard(metric):
     results = gcdbench.load_results(DOCS.parent / "results")
-    return json.loads(results.table("json", metric=metric, oracle=metric == "standard"))
+    return json.loads(results.table("json", metric=metric))
 
 
 @cache

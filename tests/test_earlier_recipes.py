@@ -29,11 +29,12 @@ def test_an_earlier_recipe_is_marked_in_every_format_even_alone(format):
     assert "earlier" not in table(variant([61], "selex", method_version=2), format=format)
 
 
-@pytest.mark.parametrize("method", ["selex", "graph-gcd"])
-def test_a_stored_result_of_a_first_recipe_opens_and_is_marked(method):
+@pytest.mark.parametrize(("method", "runs"), [("selex", 7), ("graph-gcd", 1)])
+def test_the_stored_results_of_a_first_recipe_open_and_are_marked(method, runs):
     results = gcdbench.load_results(ROOT / "tests" / "earlier_recipes")
-    [row] = json.loads(results.table("json", methods=method))
-    assert (row["version"], row["kind"]) == (1, "earlier recipe")
+    rows = json.loads(results.table("json", methods=method))
+    assert sum(row["seeds"] for row in rows) == runs
+    assert {(row["version"], row["kind"]) for row in rows} == {(1, "earlier recipe")}
 
 
 def test_the_leaderboard_has_none():

@@ -29,6 +29,7 @@ def downloads(job: Job) -> list[str]:
 def print_plan(jobs: Sequence[Job], companies: Sequence[Company], budget: Budget | None) -> None:
     """`companies` hold the jobs that are still to do."""
     seconds = expected_seconds(companies)
+    twinned = {job for company in companies if company.has_twin for job in company.jobs}
     for problem in dict.fromkeys(job.problem for job in jobs):
         split, compute = problem.split, problem.compute
         notice(
@@ -49,7 +50,7 @@ def print_plan(jobs: Sequence[Job], companies: Sequence[Company], budget: Budget
             backbone = f"{job.backbone.name} {job.resolution} px" if problem.has_images else "none"
             steps = " + ".join(f"{stage.steps:,}" for stage in job.lengths if stage.steps)
             training = f"{steps} steps{f', {job.bank} views' * bool(job.bank)}" if steps else "none"
-            if any(job in company.jobs for company in companies if company.has_twin):
+            if job in twinned:
                 training = "another run's"
             table.add_row(
                 Text(printable(job.label)),

@@ -68,7 +68,7 @@ def conduct(
     elif len(devices) > 1:
         finished.add(on_devices(request, pending + untested, devices))
     else:
-        finished.add(execute(companies(pending, budget), request))
+        finished.add(execute(companies(pending, budget, twinned), request))
         plan.failures += finished.failures  # They have been shown already.
         if request.test:
             add_tests(ready, finished, results)
