@@ -42,6 +42,12 @@ BACKBONES = {
             text_model="ViT-B-16-quickgelu",
         ),
         Backbone(
+            "clip-b32",
+            "vit_base_patch32_clip_quickgelu_224.openai",
+            "OpenAI CLIP ViT-B/32, at a quarter of the cost of clip",
+            text_model="ViT-B-32-quickgelu",
+        ),
+        Backbone(
             "clip-h",
             "vit_huge_patch14_clip_224.laion2b",
             "OpenCLIP ViT-H/14 (LAION-2B), TextGCD's retriever",
