@@ -16,7 +16,7 @@ from gcdbench.running.memory import find_budget
 from gcdbench_methods.graph_tune import GraphTune
 from helpers import CPU, assert_same_loss_and_gradients, first_batch, solved, tiny_job, tiny_problem
 
-BRIEF = {"least_steps": 4, "starts": 3}
+BRIEF = {"epochs": 1, "least_steps": 4, "starts": 3}
 
 
 def test_its_loss_is_the_cross_entropy_of_a_cosine_classifier_on_its_guesses():
@@ -26,15 +26,15 @@ def test_its_loss_is_the_cross_entropy_of_a_cosine_classifier_on_its_guesses():
     assert_same_loss_and_gradients(method.loss(batch), -chances.log().mean(), method.parameters())
 
 
-@pytest.mark.parametrize("share", [0, 0.3, 1])
+@pytest.mark.parametrize("share", [0, 1e-4, 1])
 def test_it_trains_on_every_label_and_a_share_of_each_cluster(share):
-    method, batch = first_batch("graph-tune", sure_share=share, least_steps=10)
+    method, batch = first_batch("graph-tune", sure_share=share, epochs=1, least_steps=10)
     drawn, labelled = np.unique(batch.epoch.sample()), method.task.labelled_mask.numpy()
     guesses = method.guesses.numpy()
     assert np.array_equal(drawn[labelled[drawn]], np.flatnonzero(labelled))
     assert np.array_equal(guesses[labelled], method.task.labels[labelled])
     assert np.bincount(guesses[drawn[~labelled[drawn]]], minlength=6).tolist() == [
-        math.ceil(share * size) for size in np.bincount(guesses[~labelled], minlength=6)
+        math.ceil(share ** (6 / 50) * size) for size in np.bincount(guesses[~labelled], minlength=6)
     ]
 
 
@@ -46,9 +46,14 @@ def test_the_rate_falls_with_the_share_of_real_labels(share, trust):
     assert rates == pytest.approx([0.2 * trust, 0.5 * trust])
 
 
-def test_without_training_it_is_graph_gcd():
-    untrained, frozen = solved(tiny_job("graph-tune", epochs=0), tiny_job("graph-gcd"))
+def test_with_few_classes_it_is_graph_gcd():
+    untrained, frozen = solved(tiny_job("graph-tune"), tiny_job("graph-gcd"))
     assert np.array_equal(untrained.clusters, frozen.clusters)
+
+
+@pytest.mark.parametrize(("k", "epochs"), [("true", 0), (19, 0), (20, 1), ("estimate", 1)])
+def test_its_defaults_know_only_the_k_that_it_is_told(k, epochs):
+    assert replace(tiny_job("graph-tune"), k=k).settings.epochs == epochs
 
 
 @pytest.mark.parametrize("preset", ["paper", "fast"])
@@ -71,7 +76,7 @@ def test_its_plan_counts_one_pass_and_keeps_no_pixels(monkeypatch):
     monkeypatch.setattr(estimate, "_flops_per_second", lambda _: 1.0)
 
     def planned(preset):
-        job = tiny_job("graph-tune", tiny_problem(preset=PRESETS[preset]))
+        job = tiny_job("graph-tune", tiny_problem(preset=PRESETS[preset]), epochs=1)
         [company] = companies([job], find_budget(CPU))
         return estimate.expected_seconds([company])[job], company.room.pixel_bytes
 
@@ -80,7 +85,7 @@ def test_its_plan_counts_one_pass_and_keeps_no_pixels(monkeypatch):
 
 @pytest.mark.parametrize(("labels", "steps"), [(250, 80), (20_000, 586)])
 def test_only_real_labels_lengthen_an_epoch(labels, steps):
-    sampler = tiny_job("graph-tune").stages[0].sampler
+    sampler = tiny_job("graph-tune", epochs=1).stages[0].sampler
     assert len(sampler(np.arange(50_000) < labels, 128, np.random.default_rng(0))) == steps
 
 

@@ -42,7 +42,8 @@ class TrainingSettings(Settings):
 @dataclass(frozen=True)
 class Setup:
     """What a method's defaults may depend on. `dataset` is the benchmark whose published settings
-    apply, or None for a user's own data. A `language_aligned` backbone has a text encoder."""
+    apply, or None for a user's own data. A `language_aligned` backbone has a text encoder.
+    `classes` is the K that the method is told, or None if it has to estimate it."""
 
     dataset: str | None
     protocol: str
@@ -51,6 +52,7 @@ class Setup:
     only_new: bool
     long_tailed: bool
     language_aligned: bool = False
+    classes: int | None = None
 
 
 def as_stored(settings: Settings) -> dict[str, Any]:

@@ -271,7 +271,7 @@ class Job:
             raise unknown(f"{method.name} setting", strangers[0], model.model_fields)
         try:
             return model.model_validate(
-                {**method.defaults(self.problem.setup(self.backbone)), **asked}
+                {**method.defaults(self.problem.setup(self.backbone, self.granted_k)), **asked}
             )
         except ValidationError as error:
             fault = error.errors()[0]

@@ -68,7 +68,7 @@ class Problem:
     def is_tested(self, result: Result) -> bool:
         return result.test is not None and result.test.fingerprint == self.held_out_fingerprint
 
-    def setup(self, backbone: Backbone) -> Setup:
+    def setup(self, backbone: Backbone, granted_k: int | None = None) -> Setup:
         split = self.split
         return Setup(
             self.dataset.tuned_as,
@@ -78,6 +78,7 @@ class Problem:
             split.only_new,
             split.long_tailed,
             bool(backbone.text_model),
+            granted_k,
         )
 
     def refusal(self, method: type[Method], backbone: Backbone) -> str | None:

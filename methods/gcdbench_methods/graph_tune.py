@@ -32,6 +32,7 @@ from gcdbench.plugin import (
 from gcdbench_methods._graph_clustering import NOTES, GraphClustering, GraphSettings
 
 CLASSIFIER_LR, CLASSIFIER_TEMPERATURE, WARMUP_STEPS = 1e-3, 0.1, 5
+FEW_CLASSES, MANY_CLASSES = 20, 50
 
 
 class GraphTuneSettings(GraphSettings, TrainingSettings):
@@ -58,10 +59,13 @@ class GraphTune(TrainedMethod):
     @classmethod
     def defaults(cls, setup: Setup) -> dict[str, Any]:
         # Where U is all new, training on little but L can draw the features away from it.
-        return {"sure_share": 1.0} if setup.only_new else {}
+        chosen: dict[str, Any] = {"sure_share": 1.0} if setup.only_new else {}
+        if setup.classes and setup.classes < FEW_CLASSES:  # Training then loses more than it gains.
+            chosen["epochs"] = 0
+        return chosen
 
     def notes(self) -> list[str]:
-        return list(NOTES)
+        return [*NOTES] + ["untrained"] * (not self.settings.epochs)
 
     def build(self) -> None:
         self.k = self.task.num_classes or self.untrained.k
@@ -109,10 +113,12 @@ class GraphTune(TrainedMethod):
         self.guesses.copy_(shares.argmax(1))
         support = clustering.graph.smooth(shares, 1).gather(1, self.guesses[:, None])[:, 0]
         is_sure = self.task.labelled_mask.clone()
+        # The labels of a few classes leave the features few directions, so new ones need guesses.
+        share = self.settings.sure_share ** min(1, self.k / MANY_CLASSES)
         for cluster in range(self.k):
             members = ((self.guesses == cluster) & ~self.task.labelled_mask).nonzero()[:, 0]
             ranked = members[support[members].argsort(descending=True, stable=True)]
-            is_sure[ranked[: math.ceil(self.settings.sure_share * len(members))]] = True
+            is_sure[ranked[: math.ceil(share * len(members))]] = True
         self.sure_images = is_sure.nonzero()[:, 0].cpu().numpy()
         real_share = float(self.task.labelled_mask.sum() / is_sure.sum())
         self.trust = max(real_share, self.settings.least_lr_share)
