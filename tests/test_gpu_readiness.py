@@ -71,7 +71,7 @@ def test_the_detectors_see_a_wait(read):
 
 @pytest.mark.parametrize("name", sorted(set(Registry().names) - {*FROZEN, "uno"}))
 def test_no_training_step_waits_for_the_device(name):
-    job = tiny_job(name, tiny_problem(compute=BF16), batch_size=10)
+    job = tiny_job(name, tiny_problem(compute=BF16), batch_size=10, epochs=2)
     steps = solve(job, job.new_context(), Attendance(), Clock())
     while next(steps) != (-1, 0, 0):
         pass

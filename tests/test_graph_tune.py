@@ -12,6 +12,7 @@ from gcdbench.data.presets import PRESETS
 from gcdbench.plugin import Draw, unit
 from gcdbench.running import estimate
 from gcdbench.running.companies import companies
+from gcdbench.running.contract import check_method
 from gcdbench.running.memory import find_budget
 from gcdbench_methods.graph_tune import GraphTune
 from helpers import CPU, assert_same_loss_and_gradients, first_batch, solved, tiny_job, tiny_problem
@@ -49,6 +50,11 @@ def test_the_rate_falls_with_the_share_of_real_labels(share, trust):
 def test_with_few_classes_it_is_graph_gcd():
     untrained, frozen = solved(tiny_job("graph-tune"), tiny_job("graph-gcd"))
     assert np.array_equal(untrained.clusters, frozen.clusters)
+
+
+def test_it_keeps_the_contract_when_it_trains(monkeypatch):
+    monkeypatch.setattr(GraphTune, "defaults", classmethod(lambda *_: BRIEF | {"epochs": 2}))
+    assert [verdict for verdict in check_method(GraphTune) if verdict.outcome == "failed"] == []
 
 
 @pytest.mark.parametrize(("k", "epochs"), [("true", 0), (19, 0), (20, 1), ("estimate", 1)])
