@@ -117,6 +117,8 @@ def drawn(scope):
 
 def point_at(scope, number, screen=DESKTOP):
     """The tooltip, with the mouse or a finger on a mark of the chart."""
+    if screen is PHONE:  # A tap straight after another can leave the first tooltip in place.
+        scope.page.wait_for_timeout(400)
     box = drawn(scope).locator(".point").nth(number).bounding_box()
     reach = scope.page.touchscreen.tap if screen is PHONE else scope.page.mouse.move
     reach(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
