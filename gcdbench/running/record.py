@@ -1,7 +1,6 @@
 """Scoring a solution, and writing down the result with all that is needed to trust it."""
 
 import platform
-import re
 import sys
 from contextlib import suppress
 from functools import cache
@@ -28,6 +27,7 @@ from gcdbench.running.origin import Origin
 from gcdbench.running.solve import Solution, unlabelled_clusters
 from gcdbench.runtime.compute import Compute
 from gcdbench.runtime.console import notice
+from gcdbench.runtime.process import processor_name
 from gcdbench.storage.cache import GB
 from gcdbench.training.saved_model import About, SavedModel, state_on_host
 
@@ -139,10 +139,7 @@ def peak_memory_gb() -> float | None:
 def hardware(compute: Compute) -> str:
     if compute.on_gpu:
         return torch.cuda.get_device_name(compute.device)
-    name = platform.processor() or platform.machine()
-    with suppress(OSError, IndexError):
-        name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    return f"{name}, {torch.get_num_threads()} threads"
+    return f"{processor_name()}, {torch.get_num_threads()} threads"
 
 
 @cache

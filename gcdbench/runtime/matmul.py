@@ -1,7 +1,7 @@
 """Matrix products at the processor's speed.
 
 PyTorch sends fp32 products to MKL, which leaves half of a recent AMD core idle. Its other library,
-oneDNN, does not, and gives the same fp32 arithmetic.
+oneDNN, does not, and gives the same fp32 arithmetic. On Intel's own processors MKL is the faster.
 """
 
 from typing import Any
@@ -12,8 +12,13 @@ from torch.nn import functional as F
 
 from gcdbench.runtime import private
 from gcdbench.runtime.compute import Compute
+from gcdbench.runtime.process import processor_name
 
-_ONEDNN_PAYS = torch.backends.cpu.get_cpu_capability() == "AVX512" and private.has_onednn_linear()
+_ONEDNN_PAYS = (
+    torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "Intel" not in processor_name()
+    and private.has_onednn_linear()
+)
 _SMALLEST_WORTHWHILE = 10**8  # Multiplications; oneDNN compiles a kernel for each new shape.
 
 

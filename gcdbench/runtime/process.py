@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import random
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -43,6 +44,12 @@ def allowed_cores() -> int:
     )
     granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
     return max(min(cores, int(granted)), 1) if granted.isdecimal() else cores
+
+
+def processor_name() -> str:
+    with suppress(OSError, IndexError):
+        return str(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0])
+    return platform.processor() or platform.machine()
 
 
 def _is_alone() -> bool:
