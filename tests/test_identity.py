@@ -48,12 +48,12 @@ def test_the_list_of_released_files_is_current():
 
 def test_built_in_methods_keep_the_names_of_their_stored_results():
     for run in (result.run for result in gcdbench.load_results(ROOT / "results")):
-        is_plain = run.seed == 0 and " + " not in run.method  # The others are from --assign.
-        method = Registry().find(run.method)[0].load() if is_plain else None
+        trained, _, own = run.method.rpartition(" + ")
+        method = Registry().find(own)[0].load() if run.seed == 0 else None
         if method and method.version == run.method_version:
             source = code_of(method).fingerprint()
-            if run.start:  # The name of `sptnet` takes in the method that it starts from.
-                base = Registry().find("simgcd")[0].load()
+            if run.start:  # A name takes in the method that the run starts from.
+                base = Registry().find(trained or method.starts_from)[0].load()
                 source = fingerprint(source, code_of(base).fingerprint(), base.version)
             assert source == run.method_source
 

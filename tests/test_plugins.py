@@ -172,3 +172,11 @@ def test_editing_a_plugin_or_its_helper_never_returns_a_stale_result(cli, vector
     assert scores("return kmeans(self.embed(), K).clusters * 0", 6) == [22, 100]
     assert scores("return kmeans(self.embed(), K).clusters", 1) == [22, 22, 100]
     assert cli("table").out.count("mine @") == 3
+
+
+@pytest.mark.parametrize(("k", "told"), [("7", 7), ("true", 6), ("estimate", None)])
+def test_a_refusal_knows_the_k_that_the_run_is_told(cli, vectors, tmp_path, k, told):
+    plugin = write_plugin(tmp_path / "mine.py")
+    refusal = "\n    refusal = classmethod(lambda cls, setup: f'told {setup.classes}')\n"
+    plugin.write_text(plugin.read_text() + refusal)
+    assert f"told {told}." in cli("run --dataset", vectors, "--methods", plugin, "--k", k).err

@@ -16,6 +16,7 @@ from gcdbench.backbones.network import geometry
 from gcdbench.backbones.weights import weights_digest, weights_path
 from gcdbench.provenance.released import edits_fingerprint
 from gcdbench.runtime.compute import Compute
+from gcdbench.runtime.console import progress
 from gcdbench.runtime.matmul import inner, speed_up
 from gcdbench.storage.files import content_key, fingerprint
 from gcdbench.storage.row_cache import RowCache
@@ -106,9 +107,11 @@ class TextEncoder:
             rows_of_length[last + 1].append(row)
         vectors = torch.empty(len(captions), self.width, device=self.compute.device)
         at_once = GPU_TOKENS_AT_ONCE if self.compute.on_gpu else CPU_TOKENS_AT_ONCE
-        for length, rows in rows_of_length.items():
-            for group in torch.tensor(rows).split(at_once // length):
-                vectors[group] = self._read_out(self.compute.upload(tokens[group, :length]))
+        with progress("Encoding captions", len(captions)) as advance:
+            for length, rows in rows_of_length.items():
+                for group in torch.tensor(rows).split(at_once // length):
+                    vectors[group] = self._read_out(self.compute.upload(tokens[group, :length]))
+                    advance(len(group))
         return F.normalize(vectors, dim=1)
 
     def _read_out(self, tokens: Tensor) -> Tensor:

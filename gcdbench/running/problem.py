@@ -68,7 +68,7 @@ class Problem:
     def is_tested(self, result: Result) -> bool:
         return result.test is not None and result.test.fingerprint == self.held_out_fingerprint
 
-    def setup(self, backbone: Backbone, granted_k: int | None = None) -> Setup:
+    def setup(self, backbone: Backbone, granted_k: int | None) -> Setup:
         split = self.split
         return Setup(
             self.dataset.tuned_as,
@@ -81,10 +81,12 @@ class Problem:
             granted_k,
         )
 
-    def refusal(self, method: type[Method], backbone: Backbone) -> str | None:
+    def refusal(
+        self, method: type[Method], backbone: Backbone, granted_k: int | None
+    ) -> str | None:
         if method.needs_images and not self.has_images:
             return "it needs images, and this data set has only features"
-        return method.refusal(self.setup(backbone))
+        return method.refusal(self.setup(backbone, granted_k))
 
 
 def neutral_order(keys: NDArray[np.uint64]) -> NDArray[np.int64]:

@@ -92,8 +92,9 @@ class Variants:
         self._made: dict[Hashable, Job] = {}
 
     def refusal(self, job: Job) -> str | None:
+        granted_k = replace(job, k=self._request.k).granted_k
         with job.code.active():
-            reason = job.problem.refusal(job.method_type, job.backbone)
+            reason = job.problem.refusal(job.method_type, job.backbone, granted_k)
         start = self._starts.get(job.method_type)
         return reason or (self.refusal(replace(job, method_type=start)) if start else None)
 
