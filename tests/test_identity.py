@@ -47,13 +47,14 @@ def test_the_list_of_released_files_is_current():
 
 
 def test_built_in_methods_keep_the_names_of_their_stored_results():
+    registry = Registry()
     for run in (result.run for result in gcdbench.load_results(ROOT / "results")):
         trained, _, own = run.method.rpartition(" + ")
-        method = Registry().find(own)[0].load() if run.seed == 0 else None
+        method = registry.find(own)[0].load() if run.seed == 0 else None
         if method and method.version == run.method_version:
             source = code_of(method).fingerprint()
             if run.start:  # A name takes in the method that the run starts from.
-                base = Registry().find(trained or method.starts_from)[0].load()
+                base = registry.find(trained or method.starts_from)[0].load()
                 source = fingerprint(source, code_of(base).fingerprint(), base.version)
             assert source == run.method_source
 
