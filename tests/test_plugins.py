@@ -89,7 +89,8 @@ def test_state_outside_the_checkpoint_fails_the_resume_check(cli, tmp_path):
 @pytest.mark.parametrize("name", ["my-method", "batch"])
 def test_a_new_method_already_passes_and_is_never_overwritten(cli, name):
     path = cli(f"new {name}").out.strip()
-    assert cli(f"check {path}").status == 0
+    checked = cli(f"check {path}")
+    assert (checked.status, "loss" in checked.err) == (0, False)
     assert "already exists" in cli(f"new {name}").err
 
 

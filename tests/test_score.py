@@ -129,3 +129,9 @@ def test_light_commands_never_import_torch(tmp_path, rows):
         "assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
+
+
+def test_the_list_of_commands_cuts_no_summary_short(cli):
+    listed = cli("--help").out.partition("Commands:")[2]
+    assert "rerun" in listed
+    assert "..." not in listed

@@ -78,9 +78,10 @@ def rerun(
     captions: CaptionFile = None,
     retriever: WeightFile = None,
 ) -> None:
-    """Do a stored run again, and say whether its code, weights, data or scores differ.
+    """Do a stored run again, and say what differs.
 
-    The new result joins --results, unless that has this very run.
+    It compares the code, weights, data and scores. The new result joins --results, unless that has
+    this very run.
     """
     places = {"method": method, "backbone": backbone, "captions": captions, "retriever": retriever}
     outcome = api.rerun(result, data=data, results=results, device=device, **places)

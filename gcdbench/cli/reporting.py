@@ -76,7 +76,7 @@ def table(
     caption: Annotated[str, option("The table's caption.", metavar="TEXT")] = "",
     label: Annotated[str, option("The LaTeX label, such as tab:main.", metavar="NAME")] = "",
 ) -> None:
-    """Print the leaderboard of a results folder, or a table for a paper."""
+    """Print the leaderboard, or a table for a paper."""
     options = report.Options(
         datasets=dataset or (),
         protocols=protocol or (),

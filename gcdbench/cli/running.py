@@ -30,7 +30,7 @@ def run(context: typer.Context, **options: Any) -> None:
 
 
 def tune(context: typer.Context, **options: Any) -> None:
-    """Choose among settings without hidden labels, then run the winner.
+    """Choose settings without hidden labels, and run the winner.
 
     Each grid that --set gives runs under the validation protocol, which is built from the labelled
     images alone. Only each method's best then runs under --protocol.

@@ -34,6 +34,7 @@ from gcdbench.running.variants import Variants, find_starts
 from gcdbench.runtime.clock import Clock
 from gcdbench.runtime.compiling import agree
 from gcdbench.runtime.compute import Compute, choose_compute
+from gcdbench.runtime.console import silenced
 from gcdbench.training.checkpoint import Checkpoint
 from gcdbench.training.saved_model import SavedModel
 from gcdbench_splits import protocols
@@ -85,7 +86,8 @@ def check_method(method: type[Method]) -> Iterator[Verdict]:
         }
         for number, (name, check) in enumerate(checks.items()):
             try:
-                check()
+                with silenced():  # The losses of these toy runs would bury the verdicts.
+                    check()
                 yield Verdict(name, "passed")
             except NotApplicable as reason:
                 yield Verdict(name, "skipped" if number else "failed", str(reason))

@@ -38,6 +38,15 @@ def notice(message: str, style: str | None = None) -> None:
 
 
 @contextmanager
+def silenced() -> Iterator[None]:
+    was_quiet, console.quiet = console.quiet, True
+    try:
+        yield
+    finally:
+        console.quiet = was_quiet
+
+
+@contextmanager
 def progress(
     description: str, total: int, status: Callable[[], str] = str
 ) -> Iterator[Callable[[int], None]]:
