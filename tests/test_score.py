@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -114,7 +115,9 @@ def test_the_api_scores_a_mapping(vectors, rows):
 
 def test_light_commands_never_import_torch(tmp_path, rows):
     write(tmp_path, rows)
+    [result] = gcdbench.run("kmeans", "vectors.npz")
     commands = [
+        f"export {result.run.path(Path('results'))} -o exported.csv",
         f"{SCORE} --name x",
         "--help",
         "list methods",

@@ -4,15 +4,18 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
 from gcdbench.data.catalogue import NAMES
 from gcdbench.data.corpora import NAMED
 from gcdbench.data.lists import is_list
-from gcdbench.running.job import Job
 from gcdbench.running.request import Request
 from gcdbench.storage.files import atomic_write
+
+if TYPE_CHECKING:  # It loads torch, which exporting predictions does without.
+    from gcdbench.running.job import Job
 
 FILE_NAME = ".origin"  # Not .json, which a search for results would find.
 
@@ -29,7 +32,7 @@ class Origin(BaseModel):
     is_told: bool = False  # Whether the user has just said where `data` is.
 
     @classmethod
-    def of(cls, job: Job, request: Request) -> "Origin":
+    def of(cls, job: "Job", request: Request) -> "Origin":
         source, captions = job.problem.source, request.captions
         data = request.data if source in NAMES else source
         return cls(

@@ -6,7 +6,6 @@ from statistics import median
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.metrics import pairwise_distances, silhouette_score
 from torch import Tensor
 
 from gcdbench.plugin import Index, labelled_accuracy, ward
@@ -64,6 +63,8 @@ def vote(counts: NDArray[np.int64], scores: list[float], tolerance: float) -> fl
 
 
 def silhouettes(points: Tensor, cuts: list[NDArray[np.int64]]) -> list[float]:
+    from sklearn.metrics import pairwise_distances, silhouette_score  # It is slow to import.
+
     table = pairwise_distances(points[:SILHOUETTE_POINTS].cpu().numpy())
     return [
         silhouette_score(table, some, metric="precomputed")
