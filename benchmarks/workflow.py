@@ -6,9 +6,8 @@ The images are generated and the backbone is tiny, so the times are gcdbench's o
 pays for starting Python and importing its libraries, which the API's first step has already done.
 """
 
-import os
 import sys
-from contextlib import chdir, redirect_stderr
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -83,10 +82,9 @@ def results():
 
 def through(way, folder):
     (folder / way).mkdir()
-    with chdir(folder / way), empty_cache(), open(os.devnull, "w") as nowhere:
+    with chdir(folder / way), empty_cache():
         for name, words, call in steps():
-            with redirect_stderr(nowhere):
-                yield name, measured(*GCDBENCH, *words)[0] if way == "cli" else timed(call)[0]
+            yield name, measured(*GCDBENCH, *words)[0] if way == "cli" else timed(call)[0]
 
 
 if __name__ == "__main__":

@@ -43,7 +43,8 @@ class Results(list[Result]):
         `columns` are lists."""
         from gcdbench.report import Options, render
 
-        return render(self, format, Options(**options))
+        folder = next((file.parent.parent for file in map(file_of, self) if file), None)
+        return render(self, format, Options(**{"local_files": folder} | options))
 
     def plot(self, x: str, output: str | Path, **options: Any) -> None:
         """Draw a score against the setting `x`, with the options of `gcdbench plot`."""

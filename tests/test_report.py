@@ -300,3 +300,9 @@ def test_the_output_goes_through_links_and_pipes_and_keeps_its_mode(cli):
     for name in ("plain", "soft-target", "new-target", "hard-target"):
         assert Path(name).read_text() == expected
     assert Path("plain").stat().st_mode & 0o777 == 0o600
+
+
+def test_the_apis_page_has_the_pictures_of_the_commands(cli, vectors):
+    from_run = gcdbench.run("kmeans", vectors).table("html")
+    assert list(Path("results").rglob("tsne-*.npz"))
+    assert from_run == gcdbench.load_results().table("html") == cli("table --format html").out
