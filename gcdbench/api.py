@@ -44,7 +44,8 @@ class Results(list[Result]):
         from gcdbench.report import Options, render
 
         folder = next((file.parent.parent for file in map(file_of, self) if file), None)
-        return render(self, format, Options(**{"local_files": folder} | options))
+        options.setdefault("local_files", folder)
+        return render(self, format, Options(**options))
 
     def plot(self, x: str, output: str | Path, **options: Any) -> None:
         """Draw a score against the setting `x`, with the options of `gcdbench plot`."""
