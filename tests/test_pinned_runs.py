@@ -20,8 +20,8 @@ from helpers import CPU, solved, tiny_job, tiny_problem
 
 FILE = Path(__file__).with_name("pinned_runs.json")
 # Another processor rounds differently, which can move a loss a little and an image across a border.
-# SelEx takes roots of distances near zero, which magnifies that.
-LOSS_TOLERANCE, SELEX_TOLERANCE, LEAST_AGREEMENT = 1e-4, 2e-3, 0.95
+# SelEx takes roots of distances near zero, so another matrix library alone moves its loss by 0.7%.
+LOSS_TOLERANCE, SELEX_TOLERANCE, LEAST_AGREEMENT = 1e-4, 2e-2, 0.95
 SHORT = {"epochs": 3, "batch_size": 20, "lr": 0.01}
 RUNS = {
     "kmeans": {},
